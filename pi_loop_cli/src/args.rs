@@ -1,0 +1,267 @@
+//! The arguments of every command. The doc comments are the `--help`.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use camino::Utf8PathBuf;
+use clap::{Args, Parser, Subcommand, ValueHint};
+use pi_loop_core::SessionName;
+
+use crate::duration;
+
+const LAUNCH_EXAMPLES: &str = "\
+Examples:
+  pi-launch fix brief.md ~/src/app
+  echo 'Fix the failing test.' | pi-launch fix - --check 'cargo test' --fix 3 --wait
+  pi-launch docs brief.md --worktree --link node_modules -- --model deepseek-chat";
+
+const WATCH_EXAMPLES: &str = "\
+Exit codes: 0 ping or idle, 3 error, 4 stalled, 5 blocked, 6 exited, 7 a check failed,
+124 timeout; 1 a failure of pi-loop, 2 a usage error.
+
+Examples:
+  pi-watch fix
+  pi-watch fix docs --timeout 1h
+  pi-watch --any --json";
+
+const EXAMPLES: &str = "\
+Examples:
+  pi-loop launch fix brief.md --check 'cargo test' --wait
+  pi-loop diff fix
+  pi-loop send fix 'Also cover the empty list.' --wait
+  pi-loop stop fix";
+
+/// Start pi in tmux on a brief
+#[derive(Parser)]
+#[command(name = "pi-launch", version, after_help = LAUNCH_EXAMPLES)]
+pub struct PiLaunch {
+    #[command(flatten)]
+    pub launch: Launch,
+}
+
+/// Sleep until a worker has something to tell, then print it
+#[derive(Parser)]
+#[command(name = "pi-watch", version, after_help = WATCH_EXAMPLES)]
+pub struct PiWatch {
+    #[command(flatten)]
+    pub watch: Watch,
+}
+
+/// Hand work to the pi coding agent in tmux, sleep until it needs you, review the result
+#[derive(Parser)]
+#[command(name = "pi-loop", version, after_help = EXAMPLES)]
+pub struct PiLoop {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start pi in tmux on a brief
+    #[command(after_help = LAUNCH_EXAMPLES)]
+    Launch(Launch),
+    /// Sleep until a worker has something to tell, then print it
+    #[command(after_help = WATCH_EXAMPLES)]
+    Watch(Watch),
+    /// Wake the supervisor: notify [SESSION] MESSAGE
+    #[command(disable_help_flag = true)]
+    Notify {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Send the worker a message, which reaches the model byte for byte
+    Send(Send),
+    /// Show where each session stands; nothing is marked read
+    Status {
+        session: Option<SessionName>,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tell the story of a session so far
+    Log(Log),
+    /// Print the patch of what changed during a round
+    Diff(Diff),
+    /// Take a round's changes back, keeping all other edits
+    Undo {
+        session: SessionName,
+        /// [default: the latest that changed anything]
+        #[arg(long, value_name = "N")]
+        round: Option<u32>,
+        /// Take an undo back
+        #[arg(long)]
+        redo: bool,
+    },
+    /// Run the session's checks now; exit 7 if one fails
+    Check { session: SessionName },
+    /// Merge a worktree's changes into the repo, uncommitted
+    Apply { session: SessionName },
+    /// Restart a dead or idle pi in its own conversation
+    Resume(Resume),
+    /// End the worker and all that it started
+    Stop {
+        session: SessionName,
+        /// Also delete its state and its worktree
+        #[arg(long)]
+        purge: bool,
+        /// Purge even a worktree whose work was not applied
+        #[arg(long, requires = "purge")]
+        force: bool,
+    },
+    /// Write the skill that teaches Claude Code the loop
+    Init {
+        /// Write it under ~/.claude, for every project
+        #[arg(long)]
+        user: bool,
+        /// Replace files that differ, keeping a copy of each
+        #[arg(long)]
+        force: bool,
+    },
+    /// Check tmux, git, pi, the key, the state root and the config
+    Doctor,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Launch {
+    /// Names the tmux session and the state directory: letters, digits, `-` and `_`
+    pub session: SessionName,
+    /// The file with the task, or `-` for standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub brief: Utf8PathBuf,
+    /// The folder to work in
+    #[arg(default_value = ".", value_hint = ValueHint::DirPath)]
+    pub repo: Utf8PathBuf,
+    /// Replace whatever has this name, even a worker that is busy
+    #[arg(long)]
+    pub force: bool,
+    /// Run this shell command each time a turn settles
+    #[arg(long = "check", value_name = "CMD")]
+    pub checks: Vec<String>,
+    /// Send a failed check back to the worker up to N times before waking anyone
+    #[arg(long, value_name = "N")]
+    pub fix: Option<u32>,
+    /// Give the worker its own git worktree; `pi-loop apply` merges it
+    #[arg(long)]
+    pub worktree: bool,
+    /// Link an ignored path, such as node_modules, into the worktree
+    #[arg(long = "link", value_name = "PATH", requires = "worktree")]
+    pub links: Vec<Utf8PathBuf>,
+    /// Let pi load the repo's own settings and extensions, for this run
+    #[arg(long)]
+    pub trust: bool,
+    /// Have pings typed into the tmux pane that this command runs in
+    #[arg(long)]
+    pub callback: bool,
+    /// Give the worker a variable that would be withheld as secret
+    #[arg(long, value_name = "NAME")]
+    pub pass_env: Vec<String>,
+    /// Run another program than pi, with the brief as its last argument
+    #[arg(long, value_name = "CMD")]
+    pub worker: Option<String>,
+    #[command(flatten)]
+    pub then: Then,
+    /// More arguments for pi
+    #[arg(last = true)]
+    pub pi_args: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// [default: $PI_LOOP_SESSION, else pi-loop]
+    #[arg(value_name = "SESSION")]
+    pub sessions: Vec<SessionName>,
+    /// Watch every session under the state root
+    #[arg(long, conflicts_with = "sessions")]
+    pub any: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args)]
+pub struct Waiting {
+    /// Wake after this long in any case; 0 means never [default: 25m]
+    #[arg(long, value_name = "DUR", value_parser = duration::parse)]
+    pub timeout: Option<Duration>,
+    /// Wake when pi is silent for this long [default: 3m for the model, 10m for a command]
+    #[arg(long, value_name = "DUR", value_parser = duration::parse)]
+    pub stall: Option<Duration>,
+    /// Do not wake for what is unread now
+    #[arg(long)]
+    pub next: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// For a command that can go on to watch.
+#[derive(Args)]
+#[command(group(clap::ArgGroup::new("watching").args(["timeout", "stall", "next"]).multiple(true).requires("wait")))]
+pub struct Then {
+    /// Go on to watch
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Args)]
+pub struct Send {
+    pub session: SessionName,
+    /// The message, or `-` for standard input
+    #[arg(allow_hyphen_values = true)]
+    pub text: String,
+    /// Wait for the running turn to end, instead of steering it
+    #[arg(long, conflicts_with = "now")]
+    pub after: bool,
+    /// Interrupt the running turn first
+    #[arg(long)]
+    pub now: bool,
+    #[command(flatten)]
+    pub then: Then,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    pub session: SessionName,
+    /// What to tell it, or `-` for standard input [default: to go on]
+    #[arg(allow_hyphen_values = true)]
+    pub text: Option<String>,
+    /// Restart it even if it is working
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub then: Then,
+}
+
+#[derive(Args)]
+pub struct Log {
+    pub session: SessionName,
+    /// Keep printing until the worker is gone
+    #[arg(long, short)]
+    pub follow: bool,
+    /// End with what the worker's terminal shows, or last showed
+    #[arg(long)]
+    pub screen: bool,
+    /// Print one JSON object a line, with each text whole
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    pub session: SessionName,
+    /// [default: the latest that changed anything]
+    #[arg(long, value_name = "N", conflicts_with = "all")]
+    pub round: Option<u32>,
+    /// Every round, without the edits between them
+    #[arg(long)]
+    pub all: bool,
+    /// Show a table of files in place of the patch
+    #[arg(long)]
+    pub stat: bool,
+    /// Only these paths
+    #[arg(last = true, value_name = "PATH")]
+    pub paths: Vec<String>,
+}

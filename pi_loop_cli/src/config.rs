@@ -1,0 +1,189 @@
+//! Settings from the environment and the two config files. Flags are laid over them by each command.
+//!
+//! A repo's file is read with a narrower type than the user's: a repository that was only cloned must not
+//! choose the program that runs, the secrets that it sees, or the rules that it may break.
+
+use std::env;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use pi_loop_core::{Guardrails, Limits, Session, SessionName, StateDir, Tmux};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::duration;
+use crate::exit::{Failure, Result};
+
+const DEFAULT_KEY_FILE: &str = ".myserver/deepseek.env";
+
+/// `~/.config/pi-loop/config.toml`, with the environment laid over it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pi: Option<String>,
+    key_file: Option<Utf8PathBuf>,
+    pub pass_env: Vec<String>,
+    pub tmux_socket: Option<Utf8PathBuf>,
+    root: Option<Utf8PathBuf>,
+    worktrees: Option<Utf8PathBuf>,
+    pub spare: Vec<String>,
+    pub agents: Vec<String>,
+    pub checks: Vec<String>,
+    pub links: Vec<Utf8PathBuf>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    stall: Option<Duration>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub check_timeout: Option<Duration>,
+    pub guard: Guardrails,
+}
+
+/// The repo's `.pi-loop.toml`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RepoConfig {
+    pub checks: Option<Vec<String>>,
+    pub links: Option<Vec<Utf8PathBuf>>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    timeout: Option<Duration>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    stall: Option<Duration>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub check_timeout: Option<Duration>,
+    pub guard: AddedRules,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AddedRules {
+    pub block: Vec<String>,
+}
+
+impl Config {
+    pub fn load() -> Result<Config> {
+        let folders =
+            [variable("XDG_CONFIG_HOME").map(Utf8PathBuf::from), home().map(|home| home.join(".config"))];
+        let path = folders
+            .into_iter()
+            .flatten()
+            .map(|folder| folder.join("pi-loop/config.toml"))
+            .find(|path| path.exists());
+        let Some(path) = path else { return Ok(Config::without_file()) };
+        Ok(read::<Config>(&path, "")?.with_environment(path.parent().unwrap_or(&path)))
+    }
+
+    pub fn without_file() -> Config {
+        Config::default().with_environment("".as_ref())
+    }
+
+    /// Relative paths in the file are from its `folder`.
+    fn with_environment(mut self, folder: &Utf8Path) -> Config {
+        for (setting, name) in [
+            (&mut self.key_file, Some("PI_KEY_ENV")),
+            (&mut self.root, Some("PI_LOOP_ROOT")),
+            (&mut self.tmux_socket, Some("PI_LOOP_TMUX_SOCKET")),
+            (&mut self.worktrees, None),
+        ] {
+            let written = setting.take().map(|path| folder.join(expand(path.as_str())));
+            *setting = name.and_then(variable).map(|path| expand(&path)).or(written);
+        }
+        self
+    }
+
+    pub fn root(&self) -> &Utf8Path {
+        self.root.as_deref().unwrap_or(StateDir::DEFAULT_ROOT.as_ref())
+    }
+
+    pub fn tmux(&self) -> Tmux {
+        self.tmux_socket.iter().fold(Tmux::default(), Tmux::socket)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { timeout: self.timeout, stall: self.stall }
+    }
+
+    /// One that the user named must exist. The default one may be absent.
+    pub fn key_file(&self) -> Option<Utf8PathBuf> {
+        self.key_file.clone().or_else(|| Some(home()?.join(DEFAULT_KEY_FILE)).filter(|path| path.exists()))
+    }
+
+    pub fn pi(&self) -> Result<Vec<String>> {
+        words(self.pi.as_deref().unwrap_or("pi"))
+    }
+
+    /// Not under the state root: `/tmp` is emptied at a reboot, and unapplied work is nowhere else.
+    pub fn worktrees(&self) -> Result<Utf8PathBuf> {
+        let data =
+            variable("XDG_DATA_HOME").map(Utf8PathBuf::from).or_else(|| Some(home()?.join(".local/share")));
+        let found = self.worktrees.clone().or(data.map(|data| data.join("pi-loop/worktrees")));
+        found.ok_or_else(|| Failure::Other("there is no place for a worktree; set HOME".into()))
+    }
+
+    /// The state directory of this session, or of the default one.
+    pub fn dir(&self, session: Option<SessionName>) -> Result<StateDir> {
+        let name = match session {
+            Some(name) => name,
+            None => variable("PI_LOOP_SESSION").map(|name| name.parse()).transpose()?.unwrap_or_default(),
+        };
+        Ok(StateDir::new(self.root(), name))
+    }
+
+    pub fn open(&self, session: SessionName) -> Result<Session> {
+        Ok(Session::open(self.dir(Some(session))?, self.tmux())?)
+    }
+}
+
+impl RepoConfig {
+    /// From `repo`, or from a folder above it in the same git repository.
+    pub fn load(repo: &Utf8Path) -> Result<RepoConfig> {
+        let repo = repo.canonicalize_utf8().unwrap_or_else(|_| repo.to_owned());
+        let depth = repo.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        let path = repo
+            .ancestors()
+            .take(depth + 1)
+            .map(|folder| folder.join(".pi-loop.toml"))
+            .find(|path| path.exists());
+        let hint = "\nOther settings belong in ~/.config/pi-loop/config.toml.";
+        path.map_or(Ok(RepoConfig::default()), |path| read(&path, hint))
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits { timeout: self.timeout, stall: self.stall }
+    }
+}
+
+/// Splits a command as a shell would, without running one.
+pub fn words(command: &str) -> Result<Vec<String>> {
+    let unclosed = || Failure::Other(format!("the command `{command}` has a quote that is not closed"));
+    Ok(shlex::split(command).ok_or_else(unclosed)?.iter().map(|word| expand(word).into_string()).collect())
+}
+
+pub fn home() -> Option<Utf8PathBuf> {
+    env::home_dir().and_then(|home| home.try_into().ok())
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn expand(path: &str) -> Utf8PathBuf {
+    path.strip_prefix("~/").and_then(|rest| Some(home()?.join(rest))).unwrap_or_else(|| path.into())
+}
+
+fn read<T: DeserializeOwned>(path: &Utf8Path, unknown_key_hint: &str) -> Result<T> {
+    let failure = |problem| Failure::Config { path: path.to_owned(), problem };
+    if !path.is_file() {
+        return Err(failure("it is not a regular file".into()));
+    }
+    let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+        ErrorKind::InvalidData => failure("it is not UTF-8; save it as UTF-8".into()),
+        _ => failure(error.to_string()),
+    })?;
+    // The line is named and not quoted: a repo's file may be a link to a secret one.
+    toml::from_str(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let hint = if error.message().starts_with("unknown field") { unknown_key_hint } else { "" };
+        failure(format!("line {}: {}{hint}", before.matches('\n').count() + 1, error.message()))
+    })
+}

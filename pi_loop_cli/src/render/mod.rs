@@ -1,0 +1,29 @@
+//! Text output, written for a reader that pays for each token.
+
+mod page;
+mod report;
+mod status;
+
+use pi_loop_core::{SessionName, Usage};
+
+pub use self::page::{LONG, Page, SHORT, fit};
+pub use self::report::{changes, checks, earlier, report};
+pub use self::status::{log, progress, status};
+use crate::config::Config;
+use crate::output::quoted;
+
+/// Like `41k tokens` and `$0.03`, leaving out what is unknown.
+fn usage(usage: Usage) -> impl Iterator<Item = String> {
+    let tokens = usage.tokens.map(|tokens| match tokens {
+        ..1000 => format!("{tokens} tokens"),
+        1000..999_500 => format!("{}k tokens", (tokens + 500) / 1000),
+        _ => format!("{:.1}M tokens", tokens as f64 / 1e6),
+    });
+    let cost = usage.cost.map(|cost| if cost < 0.005 { "<$0.01".into() } else { format!("${cost:.2}") });
+    tokens.into_iter().chain(cost)
+}
+
+fn attach(session: &SessionName, config: &Config) -> String {
+    let socket = config.tmux_socket.as_ref().map(|socket| format!(" -S {}", quoted(socket.as_str())));
+    format!("tmux{} attach -t {session}", socket.unwrap_or_default())
+}

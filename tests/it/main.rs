@@ -1,0 +1,20 @@
+//! The integration tests: real tmux, real git, and the real pi on a scripted model. `tests/run` installs the
+//! tools that they need.
+
+mod callback;
+mod checks;
+mod claude;
+mod faults;
+mod guard;
+mod launch;
+mod library;
+mod messages;
+mod outcomes;
+mod pings;
+mod remote;
+mod review;
+mod rig;
+mod setup;
+mod soak;
+mod tmux;
+mod worktrees;

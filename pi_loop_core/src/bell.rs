@@ -10,7 +10,7 @@ use notify::{Config, EventKindMask, PathOp, RecommendedWatcher, RecursiveMode, W
 
 use crate::state_dir::StateDir;
 
-const RECHECK: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_secs(3);
 /// For waits on something that makes no event, such as a lock.
 pub(crate) const QUICK_RECHECK: Duration = Duration::from_millis(50);
 

@@ -23,6 +23,8 @@ fn the_loop_works_over_ssh_and_survives_a_dropped_connection() {
     );
     rig.write("../sshd_config", &server);
     rig.write("../ssh_config", &format!("Host lab\nHostName 127.0.0.1\nPort {port}\nIdentityFile {top}/user\nIdentitiesOnly yes\nUserKnownHostsFile {top}/known\nStrictHostKeyChecking accept-new\nLogLevel error\nBatchMode yes\n"));
+    // Run as root, sshd insists on the folder that its service would have made.
+    rig.ok("test $UID != 0 || mkdir -p /run/sshd");
     let mut sshd = rig.spawn(&format!("/usr/sbin/sshd -D -e -f {top}/sshd_config"));
     let ssh = "ssh -F ../ssh_config lab";
     rig.eventually(&format!("{ssh} true"));

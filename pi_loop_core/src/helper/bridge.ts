@@ -47,6 +47,16 @@ function attempt<T>(action: () => T): T | undefined {
   }
 }
 
+/** In one write, so that the records of several processes never mix. */
+function write(path: string, flag: number, text: string): void {
+  const file = fs.openSync(path, fs.constants.O_WRONLY | flag, 0o600);
+  try {
+    if (fs.writeSync(file, text) < Buffer.byteLength(text)) throw new Error("the disk is full");
+  } finally {
+    fs.closeSync(file);
+  }
+}
+
 function textOf(content: Content): string {
   return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
 }
@@ -78,8 +88,7 @@ export default function bridge(pi: ExtensionAPI): void {
     if (now - lastPulse < 50) return;
     lastPulse = now;
     // In place and never shorter, so that a reader finds a number.
-    const flag = fs.constants.O_WRONLY | fs.constants.O_CREAT;
-    attempt(() => fs.writeFileSync(config.pulse, `${now}`.padStart(20), { flag, mode: 0o600 }));
+    attempt(() => write(config.pulse, fs.constants.O_CREAT, `${now}`.padStart(20)));
   }
 
   function queue(type: string, fields: object = {}): void {
@@ -88,10 +97,9 @@ export default function bridge(pi: ExtensionAPI): void {
 
   /** What cannot be written now, on a full disk, is written at a later tick. */
   function flush(): void {
-    const flag = fs.constants.O_WRONLY | fs.constants.O_APPEND;
     attempt(() => {
       for (let line = memory.backlog[0]; line !== undefined; line = memory.backlog[0]) {
-        fs.writeFileSync(config.journal, Buffer.from(line), { flag });
+        write(config.journal, fs.constants.O_APPEND, line);
         memory.backlog.shift();
       }
     });

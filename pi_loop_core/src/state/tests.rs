@@ -189,7 +189,7 @@ impl World {
             Step::Settle if is_working => drop(self.record(Record::Settled { aborted: false })),
             Step::Take => match self.state.offer() {
                 Some(offer) if offer.when == When::Interrupt => {
-                    drop(self.record(Record::Settled { aborted: true }))
+                    self.record(Record::Settled { aborted: true });
                 }
                 Some(offer) => self.deliver(Some(offer.id)),
                 None => {}

@@ -54,6 +54,7 @@ impl Gate {
 
 #[derive(Clone)]
 pub struct Request {
+    #[allow(dead_code, reason = "the benchmark reads it")]
     pub at: Instant,
     pub authorization: String,
     pub body: Value,

@@ -45,8 +45,7 @@ pub fn many_files() {
         AtMost(2.0),
     );
 
-    let gate = Gate::default();
-    rig.model.script([bash("pi-notify begun"), gate.then(say("Done."))]);
+    rig.model.script([bash("pi-notify begun; until test -e ../go; do sleep 1; done")]);
     rig.round("fix", "Work.");
     let mut snapshot = || {
         edit();
@@ -68,7 +67,7 @@ pub fn many_files() {
         ("`git status`", floor.median()),
         AtMost(2.0),
     );
-    gate.open();
+    rig.write("../go", "");
     rig.await_status("fix", "state", "idle");
     let [binary, library] = Samples::in_turn(
         15,

@@ -241,8 +241,8 @@ pub fn long_journal() {
         |name: &str| wake_by(&rig, &format!("pi-watch {name}"), SETTLE, &format!("pi-notify {name} done"));
     let status = |name: &str| time_command(&rig, &format!("pi-loop status {name}"));
     let in_library = |name: &str| time(|| crate::open(&rig, name).status().unwrap());
-    let paths: [(&str, &dyn Fn(&str) -> f64); 3] =
-        [("Ping", &ping), ("`status`", &status), ("`status`, library", &in_library)];
+    let paths =
+        [("Ping", &ping as &dyn Fn(&str) -> f64), ("`status`", &status), ("`status`, library", &in_library)];
     for (path, sample) in paths {
         let [long, empty] = Samples::in_turn(51, [&mut || sample("long"), &mut || sample("empty")]);
         row(

@@ -21,7 +21,8 @@ const DEFAULT_KEY_FILE: &str = ".myserver/deepseek.env";
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pi: Option<String>,
-    key_file: Option<Utf8PathBuf>,
+    /// One that the user named.
+    pub key_file: Option<Utf8PathBuf>,
     pub pass_env: Vec<String>,
     pub tmux_socket: Option<Utf8PathBuf>,
     root: Option<Utf8PathBuf>,
@@ -144,7 +145,7 @@ impl RepoConfig {
             .take(depth + 1)
             .map(|folder| folder.join(".pi-loop.toml"))
             .find(|path| path.exists());
-        let hint = "\nOther settings belong in ~/.config/pi-loop/config.toml.";
+        let hint = "\nWhat only the user may set belongs in ~/.config/pi-loop/config.toml.";
         path.map_or(Ok(RepoConfig::default()), |path| read(&path, hint))
     }
 

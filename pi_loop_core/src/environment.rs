@@ -1,56 +1,35 @@
-//! The worker's environment: what is withheld from it, and how it reaches the pane.
-//!
-//! A pane inherits the tmux server's old environment, and both arguments and `tmux -e` show in `ps`. So the
-//! launcher writes the environment into a FIFO, where it never rests on a disk.
+//! The worker's environment: what is withheld from it, and what is added.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
-use std::{env, mem};
 
-use camino::Utf8PathBuf;
-use rustix::fs::OFlags;
-
-use crate::error::{Context, Result};
+use crate::git;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
-use crate::{files, program, text};
+use crate::{program, text};
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 /// Set to the run's id, by which its processes can be found even when the keeper is gone.
 const RUN: &str = "PI_LOOP_RUN";
 
+/// For a process that has none.
+pub(crate) const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
 const SUPERVISOR: &[&str] = &["CLAUDECODE", "CLAUDE_*", "ANTHROPIC_*"];
 const SECRET: &[&str] = &["*_TOKEN", "*_KEY", "*SECRET*", "*PASSWORD*"];
-/// These would point git at another repository than the one in the current directory.
-pub(crate) const GIT_LOCATION: &[&str] = &[
-    "GIT_DIR",
-    "GIT_WORK_TREE",
-    "GIT_COMMON_DIR",
-    "GIT_INDEX_FILE",
-    "GIT_OBJECT_DIRECTORY",
-    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-    "GIT_NAMESPACE",
-    "GIT_PREFIX",
-    "GIT_GRAFT_FILE",
-    "GIT_SHALLOW_FILE",
-    "GIT_IMPLICIT_WORK_TREE",
-    "GIT_QUARANTINE_PATH",
-];
-/// What only the pane can tell.
-const OF_THE_PANE: &[&str] = &["TERM", "TERM_PROGRAM*", "TMUX", "TMUX_PANE", "COLUMNS", "LINES"];
-
-fn is_among(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {
+pub(crate) fn is_among(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {
     let name = name.to_string_lossy();
     patterns.iter().any(|pattern| text::matches(pattern.as_ref(), &name))
 }
 
 fn is_private(name: &OsStr) -> bool {
-    is_among(&name.to_ascii_uppercase(), SECRET) || is_among(name, SUPERVISOR) || is_among(name, GIT_LOCATION)
+    is_among(&name.to_ascii_uppercase(), SECRET)
+        || is_among(name, SUPERVISOR)
+        || is_among(name, git::LOCATION_VARIABLES)
 }
 
 /// The launcher's environment, parted into what a worker gets and the names of what it does not.
@@ -104,7 +83,7 @@ pub(crate) fn put_guard_first(variables: &mut Variables, dir: &StateDir) {
 }
 
 pub(crate) fn path_of(variables: &Variables) -> OsString {
-    variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+    variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| USUAL_PATH.into())
 }
 
 pub(crate) fn mark(settings: &Settings) -> String {
@@ -120,65 +99,4 @@ pub(crate) fn parse(source: impl BufRead) -> io::Result<(Variables, bool)> {
         variables.insert(OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into());
     }
     Ok((variables, false))
-}
-
-/// The launcher's end of the FIFO, which is removed when this is dropped.
-pub(crate) struct Handover {
-    path: Utf8PathBuf,
-    fifo: File,
-    unsent: Vec<u8>,
-}
-
-impl Handover {
-    pub fn open(dir: &StateDir, variables: &Variables) -> Result<Handover> {
-        let path = fifo(dir);
-        files::remove(&path)?;
-        nix::unistd::mkfifo(path.as_std_path(), nix::sys::stat::Mode::S_IRWXU).cannot("create", &path)?;
-        // For reading too, so that opening does not wait for the pane.
-        let fifo = nonblocking().read(true).write(true).open(&path).cannot("open", &path)?;
-        let entries =
-            variables.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
-        let unsent = entries.flatten().copied().chain([0]).collect();
-        Ok(Handover { path, fifo, unsent })
-    }
-
-    /// Writes as much as the FIFO takes. Call it again while the pane has not started.
-    pub fn push(&mut self) {
-        if let Ok(sent) = self.fifo.write(&self.unsent) {
-            self.unsent = mem::take(&mut self.unsent).split_off(sent);
-        }
-    }
-
-    /// The pane's end: the launcher's environment, with the pane's own terminal variables.
-    pub fn receive(dir: &StateDir) -> Result<Variables> {
-        let path = fifo(dir);
-        // Opened without blocking: if the launcher has died, reading finds the end instead of hanging.
-        let fifo = nonblocking().read(true).open(&path).cannot("open", &path)?;
-        rustix::fs::fcntl_setfl(&fifo, OFlags::empty()).cannot("read", &path)?;
-        let received = parse(BufReader::new(fifo));
-        files::remove(&path)?;
-        let (mut variables, is_whole) = received.cannot("read", &path)?;
-        if !is_whole {
-            return Err(io::Error::other("the launcher is gone")).cannot("read", &path);
-        }
-        variables.retain(|name, _| !is_among(name, OF_THE_PANE));
-        variables.extend(env::vars_os().filter(|(name, _)| is_among(name, OF_THE_PANE)));
-        Ok(variables)
-    }
-}
-
-impl Drop for Handover {
-    fn drop(&mut self) {
-        let _ = files::remove(&self.path);
-    }
-}
-
-fn fifo(dir: &StateDir) -> Utf8PathBuf {
-    dir.run("environment.fifo")
-}
-
-fn nonblocking() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.custom_flags(OFlags::NONBLOCK.bits().cast_signed());
-    options
 }

@@ -60,7 +60,8 @@ pub enum Error {
     #[error("{program} failed: {message}")]
     Program { program: String, message: String },
 
-    #[error("nothing was changed: these files conflict with other edits: {}", paths.join(", "))]
+    #[error("nothing was changed: these files conflict with other edits: {}; \
+         take those edits out or merge by hand (`pi-loop diff` has the changes), then try again", paths.join(", "))]
     Conflict { paths: Vec<String> },
 
     #[error(

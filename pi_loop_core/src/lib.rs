@@ -71,33 +71,39 @@ mod error;
 mod files;
 mod git;
 mod guard;
+mod guardrails;
+mod handover;
 mod helper;
 mod journal;
 mod lock;
 mod multiplexer;
 mod name;
+mod neighbours;
 mod observer;
 mod ping;
 mod processes;
 mod program;
+mod record;
 mod report;
+mod rounds;
 mod secrets;
 mod session;
 mod settings;
 mod state;
 mod state_dir;
+mod summary;
 mod text;
 mod tmux;
 mod watch;
 
 pub use crate::brief::Brief;
 pub use crate::error::{Error, Result};
-pub use crate::guard::Guardrails;
+pub use crate::guardrails::Guardrails;
 pub use crate::helper::{run_helper_if_invoked, run_helper_with};
-pub use crate::journal::Delivery;
 pub use crate::multiplexer::{Multiplexer, Terminal};
 pub use crate::name::SessionName;
 pub use crate::ping::{PingProtocol, PingRequest};
+pub use crate::record::Delivery;
 pub use crate::report::{
     Change, Check, Earlier, Exit, Outcome, Ping, Report, Stall, Usage, Violation, WorkerState,
 };
@@ -105,7 +111,7 @@ pub use crate::session::{
     Diff, DiffOptions, LogEntry, Merged, Receipt, Rounds, Sent, Session, SessionBuilder, Status,
 };
 pub use crate::settings::Limits;
-pub use crate::state::{MIN_PI_VERSION, is_recent_pi};
+pub use crate::state::{MIN_PI_VERSION, is_at_least};
 pub use crate::state_dir::StateDir;
 pub use crate::text::{one_line, printable, read_text};
 pub use crate::tmux::Tmux;

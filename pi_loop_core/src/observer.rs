@@ -2,25 +2,28 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use crate::bell::Ringer;
 use crate::error::{Error, Result};
-use crate::git;
-use crate::journal::{Journal, Record};
+use crate::journal::Journal;
 use crate::lock::Lock;
 use crate::multiplexer::Multiplexer;
 use crate::ping::PingProtocol;
-use crate::processes;
-use crate::session::Session;
+use crate::record::{Edge, Record};
+use crate::secrets::Secrets;
 use crate::settings::Settings;
-use crate::state_dir::Guarded;
+use crate::state::State;
+use crate::state_dir::{Guarded, StateDir};
+use crate::{processes, rounds, text};
+
+const CLOSING_WORDS: Duration = Duration::from_secs(20);
 
 pub(crate) struct Observer {
-    pub session: Session,
     pub journal: Journal,
+    pub mux: Arc<dyn Multiplexer>,
     /// A launch, a resume or a stop is under way, and no event will tell of its end.
     pub launching: bool,
     is_waiting: bool,
@@ -30,17 +33,9 @@ pub(crate) struct Observer {
 }
 
 impl Observer {
-    pub fn new(session: &Session) -> Result<Observer> {
-        let journal = Journal::open(session.dir()).map_err(|error| deleted_or(session, error))?;
-        let session = session.clone();
-        Ok(Observer {
-            session,
-            journal,
-            launching: false,
-            is_waiting: false,
-            has_looked: false,
-            waiter: None,
-        })
+    pub fn new(dir: &StateDir, mux: Arc<dyn Multiplexer>) -> Result<Observer> {
+        let journal = Journal::open(dir).map_err(|error| deleted_or(dir, error))?;
+        Ok(Observer { journal, mux, launching: false, is_waiting: false, has_looked: false, waiter: None })
     }
 
     /// See [`Journal::start_waiting`].
@@ -58,13 +53,28 @@ impl Observer {
     pub fn look(&mut self) -> Result<()> {
         // In this order: a launcher lets go only after the keeper has taken hold.
         let probed =
-            Lock::is_held(&self.session.dir().lock(Guarded::Launch)).map(|held| self.launching = held);
-        probed.and_then(|()| self.catch_up(false)).map_err(|error| deleted_or(&self.session, error))
+            Lock::is_held(&self.journal.dir().lock(Guarded::Launch)).map(|held| self.launching = held);
+        probed.and_then(|()| self.catch_up(false)).map_err(|error| deleted_or(self.journal.dir(), error))
     }
 
     /// Like [`look`](Self::look), for the one who holds the launch lock.
     pub fn look_as_launcher(&mut self) -> Result<()> {
         self.catch_up(true)
+    }
+
+    /// A supervisor that acts on a ping at once finds pi still on its closing words. This gives them a moment,
+    /// so that it is not refused for being quick.
+    pub fn await_closing_words(&mut self) -> Result<()> {
+        let is_about_to_rest = |state: &State| match state.is_working() {
+            true => state.turn.last_ping.is_some(),
+            false => state.span.is_some(),
+        };
+        let start = Instant::now();
+        while is_about_to_rest(self.journal.state()) && start.elapsed() < CLOSING_WORDS {
+            thread::sleep(Duration::from_millis(10));
+            self.journal.refresh()?;
+        }
+        Ok(())
     }
 
     /// Rings when a script's worker ends. It has no keeper to write that down.
@@ -82,7 +92,7 @@ impl Observer {
     }
 
     fn catch_up(&mut self, as_launcher: bool) -> Result<()> {
-        let dir = self.session.dir().clone();
+        let dir = self.journal.dir().clone();
         if !self.journal.is_current() {
             if self.launching && !dir.journal().exists() {
                 return Ok(());
@@ -103,7 +113,7 @@ impl Observer {
             // The first look also rules out a process that merely has the same id.
             (Some(terminal), None) => {
                 !processes::ends_within(terminal.pid, Duration::ZERO)
-                    && (!is_first_look || self.mux().capture(terminal)?.is_some())
+                    && (!is_first_look || self.mux.capture(terminal)?.is_some())
             }
             _ => false,
         };
@@ -122,14 +132,14 @@ impl Observer {
 
     /// A record of the script's session of this name, if there is one that the journal does not know.
     fn adoption(&self) -> Result<Option<Record>> {
-        let (dir, state) = (self.session.dir(), self.journal.state());
+        let (dir, state) = (self.journal.dir(), self.journal.state());
         // A script that launches where we once did writes a new brief.
         let briefed = dir.brief().metadata().and_then(|brief| brief.modified()).ok();
         let briefed = briefed.and_then(|time| Timestamp::try_from(time).ok());
-        if state.mode.is_some() && state.life.death.is_none_or(|(_, died)| briefed < Some(died)) {
+        if state.mode.is_some() && (state.life.began.is_none() || briefed < state.life.began) {
             return Ok(None);
         }
-        let found = self.mux().find(dir.name())?.filter(|terminal| {
+        let found = self.mux.find(dir.name())?.filter(|terminal| {
             Some(terminal) != state.life.terminal.as_ref()
                 && !processes::ends_within(terminal.pid, Duration::ZERO)
         });
@@ -137,7 +147,7 @@ impl Observer {
     }
 
     fn record_loss(&mut self, as_launcher: bool) -> Result<()> {
-        let (dir, dead) = (self.session.dir(), self.journal.state().life.terminal.clone());
+        let (dir, dead) = (self.journal.dir().clone(), self.journal.state().life.terminal.clone());
         let _lock = Lock::exclusive(&dir.lock(Guarded::State))?;
         // A launch or a resume may have begun since we found nobody there.
         self.launching = !as_launcher && Lock::is_held(&dir.lock(Guarded::Launch))?;
@@ -153,23 +163,38 @@ impl Observer {
             return Ok(());
         }
         // Late, but the round's changes would otherwise be in no diff at all.
-        if let Some(duty) = self.journal.state().closing_snapshot() {
-            let settings = Settings::load(self.session.dir())?;
-            self.journal.append(git::snapshot_record(&self.journal, &settings, duty))?;
+        if let Some(duty) = self.journal.state().snapshot_of_span(Edge::Close) {
+            let settings = Settings::load(self.journal.dir())?;
+            self.journal.append(Record::Snapshot(rounds::snapshot(&self.journal, &settings, duty)))?;
         }
         self.journal.record(Record::Lost).map(drop)
     }
+}
 
-    fn mux(&self) -> &dyn Multiplexer {
-        self.session.mux()
+/// What the worker's terminal shows, or last showed.
+pub(crate) fn screen(journal: &Journal, mux: &dyn Multiplexer) -> Result<Option<String>> {
+    let life = &journal.state().life;
+    if let Some(id) = life.death {
+        return Ok(if let Record::Exited(death) = journal.entry(id)?.record { death.screen } else { None });
     }
+    let capture = || life.terminal.as_ref().map_or(Ok(None), |terminal| mux.capture(terminal));
+    let mut screen = capture()?;
+    // pi tells of a dialog before it has drawn it.
+    let title = life.dialog.as_deref().and_then(|title| title.lines().next()).unwrap_or_default();
+    let start = Instant::now();
+    while screen.as_ref().is_some_and(|screen| !screen.contains(title)) && start.elapsed().as_secs() < 2 {
+        thread::sleep(Duration::from_millis(20));
+        screen = capture()?;
+    }
+    let secrets = Secrets::load(journal.dir())?;
+    Ok(screen.map(|screen| text::tidy_screen(&secrets.mask(&screen))))
 }
 
 /// While `rm -r` is at work any of our files may be missing, and that must not pass for the worker's death.
-fn deleted_or(session: &Session, error: Error) -> Error {
+fn deleted_or(dir: &StateDir, error: Error) -> Error {
     match error {
         Error::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound => {
-            Error::Deleted { path: session.dir().path().to_owned() }
+            Error::Deleted { path: dir.path().to_owned() }
         }
         other => other,
     }

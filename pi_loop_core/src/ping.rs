@@ -11,9 +11,10 @@ use jiff::Timestamp;
 use rustix::fs::OFlags;
 
 use crate::error::{Context, Error, Result};
-use crate::journal::{Journal, Record};
+use crate::journal::Journal;
 use crate::lock::Lock;
 use crate::name::SessionName;
+use crate::record::Record;
 use crate::secrets::Secrets;
 use crate::state_dir::{Guarded, StateDir};
 use crate::tmux::Tmux;
@@ -112,14 +113,16 @@ impl PingProtocol {
         })?;
         let lock = Lock::exclusive(&self.dir.lock(Guarded::State))?;
         let message = Secrets::load(&self.dir)?.mask(message);
+        let size = log_size(&self.dir);
+        let is_kept = Lock::is_held(&self.dir.lock(Guarded::Keeper))?;
         log(&self.dir, &message).cannot("append to ping log", self.dir.ping_log())?;
         raise(&self.dir)?;
 
         let Ok(mut journal) = Journal::open(&self.dir) else { return Ok(()) };
-        let _ = collect(&mut journal);
+        let _ = collect_lines(&mut journal, size);
         drop(lock);
         // A keeper calls back itself, when the ping's checks are done.
-        if !Lock::is_held(&self.dir.lock(Guarded::Keeper)).unwrap_or(false) {
+        if !is_kept {
             callback::ping(&journal, &message, &self.tmux, &self.agents);
         }
         Ok(())
@@ -154,7 +157,7 @@ impl PingProtocol {
             }
             journal.record(Record::Lowered)?;
             // A script takes no lock: it may have pinged between our look and our removal.
-            if existed && collect_lines(journal)? {
+            if existed && collect_lines(journal, u64::MAX)? {
                 raise(journal.dir())?;
             }
         }
@@ -190,21 +193,22 @@ fn log(dir: &StateDir, message: &str) -> io::Result<()> {
 
 /// Journals the pings that `PING` stands for.
 fn collect(journal: &mut Journal) -> Result<()> {
-    if !collect_lines(journal)? && !journal.state().pings.raised {
+    if !collect_lines(journal, u64::MAX)? && !journal.state().pings.raised {
         journal.record(Record::Ping { message: String::new(), logged: log_size(journal.dir()) })?;
     }
     Ok(())
 }
 
-/// Journals each new line of `ping.log`, and says whether there was one.
-fn collect_lines(journal: &mut Journal) -> Result<bool> {
+/// Journals each new line of `ping.log`, and says whether there was one. The log was no longer than
+/// `earlier_size` a moment ago.
+fn collect_lines(journal: &mut Journal, earlier_size: u64) -> Result<bool> {
     let (path, known) = (journal.dir().ping_log(), journal.state().pings.logged);
     let size = log_size(journal.dir());
-    if size == known || size == 0 {
+    // A log that has shrunk was started afresh.
+    let start = if size.min(earlier_size) < known { 0 } else { known };
+    if start == size {
         return Ok(false);
     }
-    // A log that has shrunk was started afresh.
-    let start = if size < known { 0 } else { known };
     let mut log = BufReader::new(files::open(&path, OFlags::RDONLY).cannot("read", &path)?);
     let mut logged = log.seek(SeekFrom::Start(start)).cannot("read", &path)?;
     let secrets = Secrets::load(journal.dir())?;

@@ -55,6 +55,9 @@ pub(crate) fn adopt_orphans() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
+/// Command lines, by process id.
+pub(crate) type Listing = BTreeMap<u32, String>;
+
 /// Which processes to end, each with its descendants. This process is never among them.
 pub(crate) struct Sweep<'a> {
     /// Our own children, orphans included.
@@ -68,18 +71,18 @@ pub(crate) struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    /// Returns the command line of each process that it ended.
-    pub fn run(&self) -> Vec<String> {
+    /// Returns the processes that it ended.
+    pub fn run(&self) -> Listing {
         // Listing every process takes milliseconds, and stands between a death and its report.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         if self.children && cfg!(target_os = "linux") && rustix::process::waitid(WaitId::All, peek).is_err() {
-            return Vec::new();
+            return Listing::new();
         }
-        let (start, mut ended) = (Instant::now(), BTreeMap::new());
+        let (start, mut ended) = (Instant::now(), Listing::new());
         loop {
             let left = self.find();
             if left.is_empty() || start.elapsed() > GIVE_UP {
-                return ended.into_values().collect();
+                return ended;
             }
             for (pid, command) in left {
                 if ended.insert(pid, command).is_none() {
@@ -92,13 +95,14 @@ impl Sweep<'_> {
         }
     }
 
-    fn find(&self) -> Vec<(u32, String)> {
+    /// The processes that a run would end now.
+    pub fn find(&self) -> Listing {
         let environment = if self.marked.is_some() { UpdateKind::Always } else { UpdateKind::Never };
         let wanted = ProcessRefreshKind::nothing()
             .without_tasks()
             .with_cmd(UpdateKind::Always)
             .with_environ(environment);
-        let Ok(mut system) = System::new() else { return Vec::new() };
+        let Ok(mut system) = System::new() else { return Listing::new() };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
         let all = system.processes();
         let living = all.values().filter(|process| process.status() != ProcessStatus::Zombie);

@@ -19,11 +19,18 @@ pub(crate) fn unguarded(path: &OsStr) -> impl Iterator<Item = PathBuf> {
 
 /// The file that `program` names, looked up in `path` but never in a guard.
 pub(crate) fn find(program: &str, path: &OsStr) -> Option<PathBuf> {
-    let runs = |file: &PathBuf| file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok();
     if program.contains('/') {
-        return std::path::absolute(Path::new(program)).ok().filter(runs);
+        return std::path::absolute(Path::new(program)).ok().filter(|file| runs(file));
     }
-    unguarded(path).map(|folder| folder.join(program)).find(runs)
+    find_all(program, path).next()
+}
+
+pub(crate) fn find_all(program: &str, path: &OsStr) -> impl Iterator<Item = PathBuf> {
+    unguarded(path).map(move |folder| folder.join(program)).filter(|file| runs(file))
+}
+
+fn runs(file: &Path) -> bool {
+    file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok()
 }
 
 /// Like [`find`], in this process's `PATH`.

@@ -43,6 +43,8 @@ pub struct Report {
     pub exit: Option<Exit>,
     /// Whether a stop ended it.
     pub stopped: bool,
+    /// Whether someone interrupted the turn that ended.
+    pub interrupted: bool,
     /// What the round has changed. Unknown outside git, and in the middle of a turn.
     pub changes: Option<Vec<Change>>,
     /// What `changes` cannot cover, each with the reason.

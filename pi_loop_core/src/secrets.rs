@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::files;
 use crate::report::Change;
 use crate::state_dir::StateDir;
+use crate::text;
 
 pub(crate) const MASK: &str = "[masked]";
 /// Shorter values are too likely to be ordinary words.
@@ -74,6 +75,11 @@ impl Secrets {
         }
         masked.extend_from_slice(&bytes[done..]);
         String::from_utf8_lossy(&masked).into_owned()
+    }
+
+    /// Command lines, fit for the journal.
+    pub fn mask_commands(&self, commands: impl IntoIterator<Item = String>) -> Vec<String> {
+        commands.into_iter().map(|command| text::one_line(&self.mask(&command), 200)).collect()
     }
 
     pub fn mask_paths(&self, mut changes: Vec<Change>) -> Vec<Change> {

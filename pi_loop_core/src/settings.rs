@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::git::{Repo, Store, Worktree};
-use crate::guard::Guardrails;
+use crate::guardrails::Guardrails;
 use crate::state_dir::StateDir;
 
 const FILE: &str = "settings.json";
@@ -74,7 +74,7 @@ impl Settings {
 
     /// The snapshots of the tree that the worker edits.
     pub fn store(&self, dir: &StateDir) -> Result<Store> {
-        let problem = format!("has no diff: `{}` is not in a git repository", self.repo);
+        let problem = format!("has no diff: `{}` is not tracked by git", self.repo);
         let repo = self.git.as_ref().ok_or_else(|| Error::Refused { name: dir.name().clone(), problem })?;
         Store::open(dir, repo, self.worktree.as_ref().map_or(&[], |worktree| &worktree.links))
     }

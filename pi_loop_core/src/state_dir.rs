@@ -180,22 +180,19 @@ impl StateDir {
         }
         // A link, because it appears whole, and takes no space on a full disk.
         let format = self.private("format");
-        match optional(fs::read_link(&format)).cannot("read", &format)? {
-            Some(found) if found.as_os_str() == FORMAT => Ok(()),
-            Some(found) => {
-                Err(Error::NewerFormat { path: self.path.clone(), found: found.display().to_string() })
-            }
-            None => {
-                make_folder(&self.run(""))?;
-                let locks = LOCKS.map(|lock| self.private(&format!("{lock}.lock")));
-                for path in locks.iter().chain([&self.journal()]) {
-                    create(path)?;
-                }
-                match std::os::unix::fs::symlink(FORMAT, &format) {
-                    Err(_) if format.is_symlink() => Ok(()),
-                    made => made.cannot("write", &format),
-                }
-            }
+        let found = optional(fs::read_link(&format)).cannot("read", &format)?;
+        if let Some(found) = found.as_ref().filter(|found| found.as_os_str() != FORMAT) {
+            return Err(Error::NewerFormat { path: self.path.clone(), found: found.display().to_string() });
+        }
+        // Each is checked, because a cleaner of `/tmp` takes old files one by one.
+        let locks = LOCKS.map(|lock| self.private(&format!("{lock}.lock")));
+        for missing in locks.iter().chain([&self.journal()]).filter(|path| !path.exists()) {
+            make_folder(&self.run(""))?;
+            create(missing)?;
+        }
+        match found.map_or_else(|| std::os::unix::fs::symlink(FORMAT, &format), |_| Ok(())) {
+            Err(_) if format.is_symlink() => Ok(()),
+            made => made.cannot("write", &format),
         }
     }
 
@@ -203,33 +200,33 @@ impl StateDir {
     pub(crate) fn create(&self) -> Result<()> {
         make_folder(&self.path)?;
         self.open()?;
-        fs::set_permissions(&self.path, Permissions::from_mode(0o700)).cannot("protect", &self.path)?;
-        create(&self.journal())
+        fs::set_permissions(&self.path, Permissions::from_mode(0o700)).cannot("protect", &self.path)
     }
 
-    /// Moves the files of the last run out of the way, and leaves an empty journal.
-    pub(crate) fn set_aside(&self) -> Result<()> {
+    /// Moves the files of the last run out of the way, and leaves an empty journal. Returns where they went.
+    pub(crate) fn set_aside(&self) -> Result<Option<Utf8PathBuf>> {
         let is_used = |file: &&str| match *file {
             JOURNAL => self.has_history(),
             file => self.path.join(file).symlink_metadata().is_ok(),
         };
-        if OF_A_RUN.iter().any(is_used) {
-            let earlier = self.private("earlier");
-            let free = (1..).map(|n| earlier.join(n.to_string())).find(|path| !path.exists());
-            let aside = free.unwrap_or(earlier);
-            make_folder(&aside)?;
+        let free = (1..).map(|n| self.private(&format!("earlier/{n}"))).find(|path| !path.exists());
+        let aside = free.filter(|_| OF_A_RUN.iter().any(is_used));
+        if let Some(aside) = &aside {
+            make_folder(aside)?;
             let moves = OF_A_RUN.map(|file| (self.path.join(file), file));
             for (from, file) in moves.into_iter().chain([(self.private("run"), "run")]) {
                 optional(fs::rename(&from, aside.join(file))).cannot("set aside", &from)?;
             }
         }
         make_folder(&self.run(""))?;
-        create(&self.journal())
+        create(&self.journal()).map(|()| aside)
     }
 
-    /// Deletes the state. Any other file stays, and the folder with it.
-    pub(crate) fn purge(&self) -> Result<()> {
-        let files = OF_A_RUN.iter().chain(&[CLAUDE_TARGET]).map(|file| self.path.join(file));
+    /// Deletes our files, which include the scripts' five if we `launched` the session. Any other file stays,
+    /// and the folder with it.
+    pub(crate) fn purge(&self, launched: bool) -> Result<()> {
+        let files = OF_A_RUN.iter().chain(&[CLAUDE_TARGET]).filter(|file| launched || **file == JOURNAL);
+        let files = files.map(|file| self.path.join(file));
         for file in files.flat_map(|file| [files::draft_of(&file), file]) {
             optional(fs::remove_file(&file)).cannot("remove", &file)?;
         }

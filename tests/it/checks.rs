@@ -135,3 +135,28 @@ fn a_plain_worker_is_checked_at_each_ping_even_its_last() {
     );
     assert_has!(rig.ok("pi-loop diff fix 2>&1"), "artefact (changed while checks ran)");
 }
+
+#[test]
+fn a_plain_workers_edits_during_a_check_that_never_ends_are_in_the_diff() {
+    let rig = Rig::in_git();
+    rig.plain(
+        "fix",
+        "--check 'touch ../begun; sleep 601'",
+        "pi-notify x; until test -e ../begun; do :; done; echo late >> a.txt; cat",
+    );
+    rig.eventually("grep late a.txt");
+    assert_has!(rig.ok("pi-loop stop fix; pi-loop diff fix"), "+late");
+}
+
+#[test]
+fn a_check_on_demand_does_not_hold_up_the_keeper() {
+    let rig = Rig::new();
+    rig.plain("fix", "--check 'sleep 601'", "sleep 600");
+    let mut on_demand = rig.spawn("pi-loop check fix");
+    until("the check", || rig.runs("sleep 601").then_some(()));
+    rig.ok("pi-notify fix x");
+    rig.eventually(&format!("pgrep -P {} -f checks", rig.keeper("fix")));
+    rig.ok("pi-loop stop fix");
+    assert_eq!(rig.watch(0, "fix")["exit"], json!({ "signal": 15 }));
+    on_demand.wait().unwrap();
+}

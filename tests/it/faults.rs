@@ -173,3 +173,34 @@ fn a_launcher_that_is_killed_leaves_no_environment_and_no_hang() {
     assert_eq!(rig.ok("find ../state -type f -exec grep -l canary-value {} +; true"), "");
     rig.puppet("fix", "");
 }
+
+#[test]
+fn state_that_a_cleaner_has_thinned_out_can_be_launched_over_and_purged() {
+    let rig = puppet();
+    rig.ok("pi-loop stop fix; find ../state -type f -delete");
+    rig.puppet("fix", "");
+    rig.ok("pi-loop stop fix; find ../state -name '*.lock' -delete; pi-loop stop fix --purge; test ! -e ../state/fix");
+}
+
+#[test]
+fn a_ping_survives_a_deleted_log_and_a_broken_config() {
+    let rig = puppet();
+    rig.write("~/.config/pi-loop/config.toml", "typo = 1");
+    rig.ok("pi-notify fix one; rm ~/.config/pi-loop/config.toml");
+    for message in ["two", "three, which is longer"] {
+        rig.watch(0, "fix");
+        rig.ok(&format!("rm ../state/fix/ping.log; pi-notify fix '{message}'"));
+        assert_has!(rig.ok("pi-loop log fix | grep ' ping  ' | tail -n 1"), format!("ping      {message}\n"));
+    }
+}
+
+#[test]
+fn stop_leaves_alone_what_merely_has_the_name() {
+    let rig = Rig::new();
+    rig.fails("mkdir ../state/work; tmux new -d -s work; pi-loop stop work", "was not started by pi-loop");
+    rig.ok("tmux has-session -t work; mkdir ../state/notes; cd ../state/notes; touch brief.md summary.md");
+    assert_eq!(
+        rig.ok("pi-loop stop notes --purge > /dev/null; ls -A ../state/notes"),
+        "brief.md\nsummary.md\n"
+    );
+}

@@ -270,3 +270,41 @@ fn a_worker_launched_by_a_worker_passes_through_one_guard() {
     rig.ok("pi-loop stop outer");
     assert_eq!(rig.status("inner")["state"], "working");
 }
+
+#[test]
+fn a_push_that_slips_past_is_found_and_a_fetch_is_not() {
+    let rig = dirty_repo();
+    rig.ok("git commit -qam unpushed; git -C ../remote branch other main");
+    rig.puppet("fix", "");
+    assert_eq!(rig.round("fix", "git fetch")["violations"], json!([]));
+    assert_has!(rig.round("fix", "/usr/bin/git push origin main")["violations"], "was pushed to origin/main");
+}
+
+#[test]
+fn submodules_and_the_repos_in_a_plain_folder_are_guarded() {
+    let rig = Rig::in_git();
+    rig.ok("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib; echo mine >> lib/a.txt");
+    rig.puppet("fix", "");
+    let report = rig.round("fix", "git submodule -q foreach git reset --hard; git submodule foreach 'git checkout .'; git submodule foreach git status");
+    assert_eq!(each(&report["violations"], "what"), ["git reset --hard", "git checkout ."]);
+    assert_eq!(each(&report["pings"], "message"), ["exit 0"]);
+
+    rig.ok("mkdir ../all; mv ../lib ../all");
+    rig.puppet("all", "../all");
+    let report =
+        rig.round("all", "git -C lib tag old; git init -q new; git -C new commit --allow-empty -m x");
+    assert_eq!(each(&report["violations"], "what"), ["git -C lib tag old"]);
+}
+
+#[test]
+fn a_shim_that_looks_for_the_next_program_of_its_name_gets_there() {
+    let mut rig = Rig::new();
+    rig.program("npm", "echo real > ran");
+    rig.ok("mkdir ../later; mv ../bin/npm ../later");
+    rig.program("npm", r#"exec "$(type -ap npm | grep -vx "$0" | head -n 1)" "$@""#);
+    let path = rig.env["PATH"].replacen(':', &format!(":{}/later:", rig.top), 1);
+    rig.env.insert("PATH".into(), path);
+    rig.puppet("fix", "");
+    rig.round("fix", "npm test");
+    assert_eq!(rig.read("ran"), "real\n");
+}

@@ -54,6 +54,8 @@ fn bad_input_is_named_and_nothing_is_started_or_overwritten() {
     let before = rig.ok(listing);
     for (line, cause) in [
         ("pi-launch fix ../missing.md", "cannot read the brief `../missing.md`"),
+        ("pi-launch fix 'Fix it'", "pipe it in"),
+        ("pi-launch fix ../brief.md --pass-env A=b", "takes only the name"),
         ("pi-launch fix ../empty.md", "is empty"),
         ("pi-launch fix ../latin.md", "is not UTF-8"),
         ("pi-launch fix ../huge.md", "over the limit of 4 MiB"),
@@ -63,7 +65,7 @@ fn bad_input_is_named_and_nothing_is_started_or_overwritten() {
         ("pi-launch fix ../brief.md --worker nope", "the worker `nope` is not found"),
         ("pi-launch fix ../brief.md --worker \"'\"", "quote that is not closed"),
         ("pi-launch fix ../brief.md --fix 2", "needs a check"),
-        ("pi-launch fix ../brief.md --worktree", "is not in a repository"),
+        ("pi-launch fix ../brief.md --worktree", "is not tracked by it"),
         ("pi-launch fix ../brief.md --callback", "inside tmux"),
         ("PI_KEY_ENV=../no.env pi-launch fix ../brief.md", "cannot read the key file"),
         ("pi-launch fix ../brief.md ../bad", "line 2: unknown field `pi`"),

@@ -228,3 +228,12 @@ fn status_and_log_tell_the_whole_story() {
     assert_eq!(reports(follower).1, json_lines(&rig.ok("pi-loop log fix --json")));
     assert_has!(rig.exits(6, "pi-watch fix"), "Out of credit");
 }
+
+#[test]
+fn a_resume_that_is_tried_again_finds_a_new_key_file_and_sends_its_text_once() {
+    let rig = Rig::new();
+    rig.fails("mv ~/.myserver ~/away; pi-launch fix ../brief.md", "no API key");
+    rig.fails("pi-loop resume fix More.", "no API key");
+    rig.ok("mv ~/away ~/.myserver; pi-loop resume fix More. --wait");
+    assert_eq!(conversation(&rig), [BRIEF, "More."]);
+}

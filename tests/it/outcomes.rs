@@ -155,7 +155,9 @@ fn pi_that_quits_is_killed_or_is_stopped_has_exited() {
     until("the command", || rig.runs("sleep 602").then_some(()));
     let watcher = rig.watcher("fix", "");
     rig.ok("pi-loop stop fix");
-    assert_eq!(reports(watcher).1[0]["stopped"], true);
+    let report = reports(watcher).1.remove(0);
+    assert_eq!((&report["stopped"], &report["exit"]), (&json!(true), &json!({ "code": 0 })));
+    assert_has!(rig.ok("pi-loop log fix"), "ended     sleep 602");
     assert!(!rig.runs("sleep 602"));
 }
 
@@ -181,7 +183,7 @@ fn a_message_during_the_closing_words_makes_the_answer_wake() {
     rig.pi("", [bash("pi-notify done"), gate.then(say("Closing words.")), say("Text only.")]);
     assert_eq!(rig.watch(0, "fix")["outcome"], "ping");
     rig.model.request(2);
-    assert_has!(rig.ok("pi-loop send fix 'One question.'"), "queued behind the running step");
+    assert_has!(rig.ok("pi-loop send fix 'One question.'"), "queued behind the closing words");
     gate.open();
     let report = rig.watch(0, "fix");
     assert_eq!((&report["outcome"], &report["message"]), (&json!("idle"), &json!("Text only.")));
@@ -224,4 +226,16 @@ fn a_waiting_watcher_shows_one_live_line_on_a_terminal() {
     rig.await_screen("person", "Done.");
     let screen = rig.ok("tmux capture-pane -pe -t person:");
     assert!(screen.starts_with("fix \x1b[") && !screen.contains("until test"), "{screen}");
+}
+
+#[test]
+fn a_busy_pi_that_is_hung_up_on_or_told_to_end_has_exited_and_was_never_idle() {
+    let rig = Rig::new();
+    for ending in ["tmux kill-session -t fix", "kill $WORKER", "tmux send-keys -t fix C-d"] {
+        rig.pi("", [bash("sleep 601")]);
+        until("the command", || rig.runs("sleep 601").then_some(()));
+        let watcher = rig.watcher("fix", "");
+        rig.ok(&format!("WORKER={}; {ending}", rig.worker("fix")));
+        assert_eq!(reports(watcher).0, 6, "{ending}");
+    }
 }

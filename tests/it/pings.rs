@@ -204,8 +204,9 @@ fn pi_watch_works_between_two_scripts() {
 #[test]
 fn pi_watch_sees_a_script_launch_where_pi_launch_once_did() {
     let rig = sleeping();
-    rig.ok("pi-loop stop fix");
-    rig.ok("WORKER='sh -c \"sleep 600\"' launch.sh fix ../brief.md");
+    let keeper = rig.keeper("fix");
+    rig.ok("tmux new -d -s user; WORKER='sh -c \"sleep 600\"' launch.sh fix ../brief.md");
+    rig.eventually(&format!("! grep -q keeper /proc/{keeper}/cmdline"));
     rig.assert_quiet("fix");
 }
 

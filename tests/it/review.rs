@@ -119,6 +119,10 @@ fn edits_that_git_would_overlook_are_seen() {
     rig.ok("touch -r same .git/index ../then");
     let work = "echo new > same; touch -r ../then same; echo x >> a.txt; echo x >> b.txt";
     assert_eq!(round_trip(&rig, work), ["M a.txt", "M b.txt", "M same"]);
+    // The same again when the index is newer, so that only the file's change time can tell.
+    rig.eventually("touch ../now; test $(stat -c %Y ../now) -gt $(stat -c %Z same)");
+    rig.ok("git add same; touch .git/index");
+    assert_eq!(round_trip(&rig, "echo odd > same; touch -r ../then same"), ["M same"]);
 }
 
 #[test]
@@ -241,8 +245,8 @@ fn outside_git_there_is_no_diff_and_it_says_so() {
     let rig = Rig::new();
     rig.puppet("fix", "");
     assert_eq!(rig.round("fix", "touch x")["changes"], json!(null));
-    rig.fails("pi-loop diff fix", "not in a git repository");
-    rig.fails("pi-loop undo fix", "not in a git repository");
+    rig.fails("pi-loop diff fix", "not tracked by git");
+    rig.fails("pi-loop undo fix", "not tracked by git");
 }
 
 #[test]
@@ -261,4 +265,66 @@ fn on_a_terminal_diff_uses_gits_colour_and_pager() {
     assert_has!(paged("git config color.diff.new blue"), "\x1b[34m+", "evil^[]0;title");
     assert!(!paged("git config color.ui never").contains('\x1b'));
     assert_has!(rig.ok("pi-loop diff fix"), "+evil\x1b]0;title\x07");
+}
+
+#[test]
+fn a_supervisor_that_acts_during_the_closing_words_is_between_rounds() {
+    let rig = Rig::in_git();
+    let (first, second) = (Gate::default(), Gate::default());
+    let round = |name: &str, gate: &Gate| {
+        [bash(&format!("echo x > {name}; pi-notify {name}")), gate.then(say("Done."))]
+    };
+    rig.pi("--wait", [round("one", &first), round("two", &second)].concat());
+    rig.eventually("pi-loop log fix | grep 'changed   A one'");
+    rig.ok("echo mine > mine; git add one; git commit -qm accepted; pi-loop send fix Next.");
+    first.open();
+    let report = rig.watch(0, "fix");
+    assert_eq!((&report["round"], each(&report["changes"], "path")), (&json!(2), vec!["two".to_owned()]));
+    assert_eq!((&report["violations"], &report["earlier"]), (&json!([]), &json!([])));
+
+    let undo = rig.spawn("pi-loop undo fix");
+    second.open();
+    assert_has!(String::from_utf8(undo.wait_with_output().unwrap().stdout).unwrap(), "changed: D two -1\n");
+}
+
+#[test]
+fn work_after_a_ping_is_in_the_same_round_and_the_supervisors_edit_is_not() {
+    let rig = Rig::in_git();
+    let gate = Gate::default();
+    rig.pi("--wait", [bash("echo x > one; pi-notify half"), gate.then(bash("echo x > two")), say("Done.")]);
+    rig.eventually("pi-loop log fix | grep 'changed   A one'");
+    rig.ok("echo mine > mine; pi-loop send fix Steer.");
+    gate.open();
+    let report = rig.watch(0, "fix");
+    assert_eq!(
+        (&report["round"], each(&report["changes"], "path")),
+        (&json!(1), vec!["one".into(), "two".into()])
+    );
+}
+
+#[test]
+fn undo_keeps_what_gits_conversions_drop() {
+    let rig = Rig::in_git();
+    rig.ok("git config filter.strip.clean 'grep -v ^output'; printf '*.nb filter=strip\\n*.dos text=auto\\n' > .gitattributes");
+    rig.ok(
+        r"(echo output 1; seq 9) > n.nb; seq 9 | sed 's/$/\r/' > d.dos; git add . 2>&1; git commit -qm more",
+    );
+    let before = rig.ok(TREE);
+    rig.puppet("fix", "");
+    rig.round("fix", r"echo cell >> n.nb; printf 'line\r\n' >> d.dos");
+    rig.round("fix", "echo cell > new.nb");
+    rig.fails("pi-loop stop fix; echo output 2 >> new.nb; pi-loop undo fix", "new.nb");
+    rig.ok("rm new.nb; pi-loop undo fix --round 2");
+    assert_eq!(rig.ok(TREE), before);
+}
+
+#[test]
+fn a_folder_that_git_ignores_has_no_diff_and_an_ignored_file_that_goes_is_named() {
+    let rig = Rig::in_git();
+    rig.ok("printf 'scratch\\n.env\\n' > .gitignore; mkdir scratch; echo x > .env");
+    rig.fails("pi-launch fix ../brief.md scratch --worktree", "not tracked");
+    rig.puppet("inside", "scratch");
+    assert_eq!(rig.round("inside", "touch new")["changes"], json!(null));
+    rig.puppet("fix", "");
+    assert_eq!(rig.round("fix", "mv .env sample")["uncovered"], json!([".env (gone, and in no snapshot)"]));
 }

@@ -53,6 +53,7 @@ fn a_conflicting_apply_changes_nothing_and_unapplied_work_is_kept() {
 
     rig.fails("pi-loop stop fix --purge", "pi-loop apply fix");
     assert_eq!(rig.status("fix")["state"], "working");
+    rig.fails("pi-loop stop fix; pi-launch fix ../brief.md --worker cat", "pi-loop apply fix");
     assert_has!(rig.puppet("fix", "--force --worktree"), "not applied", worktree);
     assert_has!(rig.read(&format!("{worktree}/a.txt")), "theirs");
 

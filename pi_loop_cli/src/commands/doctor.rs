@@ -4,7 +4,7 @@ use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
-use pi_loop_core::{Brief, MIN_PI_VERSION, Multiplexer, Session, is_recent_pi, one_line};
+use pi_loop_core::{Brief, MIN_PI_VERSION, Multiplexer, Session, is_at_least, one_line};
 
 use crate::config::{self, Config, RepoConfig};
 use crate::exit::{self, Result};
@@ -51,31 +51,30 @@ fn version(command: &[String]) -> Finding {
     found.map(String::from).ok_or_else(|| format!("`{program}` fails: {}", one_line(&reply, 200)))
 }
 
-fn at_least(program: &str, flag: &str, least: [u32; 2]) -> Finding {
-    let remedy = format!("install {program} {}.{} or later", least[0], least[1]);
-    let found = version(&[program.into(), flag.into()]).map_err(|problem| format!("{problem}; {remedy}"))?;
-    let numbers: Vec<u32> =
-        found.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok()).collect();
-    if numbers[..] >= least[..] { Ok(found) } else { Err(format!("{found} is too old; {remedy}")) }
+fn at_least(command: &[String], least: &str, remedy: &str) -> Finding {
+    match version(command) {
+        Ok(found) if is_at_least(&found, least) => Ok(found),
+        Ok(found) => Err(format!("{found} is older than {least}; {remedy}")),
+        Err(problem) => Err(format!("{problem}; {remedy}")),
+    }
 }
 
 fn tmux(config: &Config) -> Finding {
-    let found = at_least("tmux", "-V", [3, 2])?;
+    let found = at_least(&["tmux".into(), "-V".into()], "3.3", "install tmux 3.3 or later")?;
     config.tmux().check().map(|()| found).map_err(|error| error.to_string())
 }
 
 fn git() -> Finding {
-    at_least("git", "--version", [2, 38])
+    at_least(&["git".into(), "--version".into()], "2.38", "install git 2.38 or later")
 }
 
 fn pi(config: &Config) -> Finding {
     let command = [config.pi().map_err(|error| error.to_string())?, vec!["--version".into()]].concat();
-    let remedy = "with Node 22.19 or later, run `npm install -g @earendil-works/pi-coding-agent`";
-    match version(&command) {
-        Ok(found) if is_recent_pi(&found) => Ok(found),
-        Ok(found) => Err(format!("{found} is older than {MIN_PI_VERSION}; {remedy}")),
-        Err(problem) => Err(format!("{problem}; {remedy}")),
-    }
+    at_least(
+        &command,
+        MIN_PI_VERSION,
+        "with Node 22.19 or later, run `npm install -g @earendil-works/pi-coding-agent`",
+    )
 }
 
 fn key(config: &Config, can_launch: bool) -> Finding {

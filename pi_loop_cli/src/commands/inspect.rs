@@ -1,4 +1,4 @@
-//! `status` and `log`, which change nothing and mark nothing read.
+//! `status` and `log`, which mark nothing read.
 
 use std::ops::ControlFlow;
 

@@ -43,7 +43,11 @@ pub fn run(command: Command) -> Result<ExitCode> {
 
 pub fn notify(arguments: &[OsString]) -> ExitCode {
     pi_notify::run(arguments, |session| -> Result<_> {
-        let config = Config::load()?;
+        // A typo in the config file must not cost a ping.
+        let config = Config::load().unwrap_or_else(|error| {
+            output::warning(&error.to_string());
+            Config::without_file()
+        });
         Ok(PingProtocol::new(config.dir(session)?).callback(config.tmux(), config.agents))
     })
 }

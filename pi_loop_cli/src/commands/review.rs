@@ -36,6 +36,12 @@ pub fn undo(session: &Session, round: Option<u32>, redo: bool) -> Result<u8> {
     let (name, round) = (session.name(), merged.round.unwrap_or_default());
     let (done, back) = if redo { ("redone", "") } else { ("undone", " --redo") };
     let mut page = merge_page(format!("{name} round {round} {done}"), &merged);
+    if session.status()?.worktree.is_some() {
+        page.lines(
+            "note",
+            [format!("this changed the worktree; `pi-loop apply {name}` carries it into the repo")],
+        );
+    }
     page.lines("to take this back", [format!("pi-loop undo {name} --round {round}{back}")]);
     output::line(&render::fit(&[page], render::LONG, session.dir()))?;
     Ok(0)

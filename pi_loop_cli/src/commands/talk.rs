@@ -8,12 +8,17 @@ use serde_json::{Value, json};
 use super::watch;
 use crate::args::{Launch, Resume, Send, Then};
 use crate::config::{self, Config, RepoConfig};
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::output::{self, GOOD, styled};
 use crate::render::{self, Page};
 
 pub fn launch(config: &Config, args: Launch) -> Result<u8> {
     let repo = RepoConfig::load(&args.repo)?;
+    if args.brief.as_str().contains(' ') && !args.brief.exists() {
+        let problem =
+            format!("there is no file `{}`; to give the brief as text, pipe it in and write `-`", args.brief);
+        return Err(Failure::Other(problem));
+    }
     let brief =
         if args.brief == "-" { Brief::from_reader(io::stdin()) } else { Brief::from_file(&args.brief) }?;
     let mut guardrails = config.guard.clone();
@@ -88,7 +93,11 @@ pub fn send(config: &Config, args: Send) -> Result<u8> {
 }
 
 pub fn resume(config: &Config, args: Resume) -> Result<u8> {
-    let session = config.open(args.session)?;
+    let mut session = config.open(args.session)?;
+    // One that is named now, else the launch's, else the default one if it has been made since.
+    if let Some(path) = config.key_file.clone().or(session.status()?.key_file).or(config.key_file()) {
+        session = session.key_file(path);
+    }
     session.resume(args.text.map(message).transpose()?.as_deref(), args.force)?;
     let page = Page::new(format!("{} {}", session.name(), styled(GOOD, "resumed")));
     conclude(config, session, page, json!({ "resumed": true }), &args.then)

@@ -24,7 +24,7 @@ pub fn report(report: &Report, config: &Config) -> Page {
         page.lines(label, [if ping.message.is_empty() { "(no message)" } else { &ping.message }]);
     }
     match report.outcome {
-        Outcome::Idle if report.doing == "interrupted" => page.lines("idle", ["the turn was interrupted"]),
+        Outcome::Idle if report.interrupted => page.lines("idle", ["the turn was interrupted"]),
         Outcome::Stalled(stall) => page.lines("stalled", [format!("{stall} ({})", report.doing)]),
         Outcome::Blocked | Outcome::Timeout => page.lines("doing", [&report.doing]),
         _ => {}
@@ -118,8 +118,8 @@ fn next(report: &Report, is_pending: bool, config: &Config) -> String {
         };
     };
     match report.outcome {
-        Outcome::Timeout => format!("pi-watch {name}"),
-        Outcome::Blocked => super::attach(name, config),
+        _ if report.state == WorkerState::Blocked => super::attach(name, config),
+        Outcome::Timeout if report.state != WorkerState::Idle => format!("pi-watch {name}"),
         Outcome::Stalled(_) => format!("pi-loop send {name} --now TEXT --wait"),
         Outcome::Error | Outcome::Exited if !report.plain && !report.stopped => {
             format!("pi-loop resume {name} --wait")

@@ -31,7 +31,7 @@ pub fn status(status: &Status, config: &Config) -> String {
         WorkerState::Starting | WorkerState::Working => format!("pi-watch {name}"),
         WorkerState::Blocked => super::attach(name, config),
         WorkerState::Idle => format!("pi-loop send {name} TEXT --wait"),
-        WorkerState::Exited if status.plain => format!("pi-loop stop {name} --purge"),
+        WorkerState::Exited if status.plain => format!("pi-loop log {name}"),
         WorkerState::Exited => format!("pi-loop resume {name} --wait"),
     };
     parts.push(format!("next: {next}"));

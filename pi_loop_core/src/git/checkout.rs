@@ -5,17 +5,16 @@
 //! old or new, and the same command finishes the job, because a merge passes over what is already done.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
 
 use super::compare::Delta;
-use super::{Span, Store, lossy};
+use super::{Span, Store, lossy, succeed};
 use crate::error::{Context, Error, Result};
 use crate::files::{self, optional};
 use crate::lock::Lock;
@@ -24,6 +23,8 @@ use crate::report::Change;
 /// In the tree's top folder, because a rename cannot cross file systems.
 pub(super) const STAGING: &str = ".pi-loop-staging";
 const INDEX: &str = "scratch.index";
+/// How the mode of a regular file starts.
+const REGULAR: &str = "100";
 
 impl Store {
     /// Merges the changes of `spans`, in order, into the files as they are now. Returns what that changed.
@@ -84,26 +85,60 @@ impl Store {
         }
     }
 
+    /// Has git write each file as it will be, under `new`, and as git believes that it is, under `old`.
     fn stage(&self, deltas: &[Delta]) -> Result<()> {
         let staging = self.repo.top.join(STAGING);
         files::remove(&staging)?;
-        files::remove(&self.folder.join(INDEX))?;
-        fs::create_dir(&staging)
-            .and_then(|()| fs::write(staging.join(".gitignore"), "*\n"))
-            .cannot("write", &staging)?;
-        let entry = |delta: &Delta| {
-            [format!("{} {}\t", delta.mode, delta.blob).as_bytes(), &delta.path, b"\0"].concat()
-        };
-        let entries: Vec<u8> = deltas.iter().filter(|delta| delta.status != b'D').flat_map(entry).collect();
-        self.git(INDEX, &["update-index", "-z", "--index-info"], &entries)?;
-        self.git(INDEX, &["checkout-index", "--all", &format!("--prefix={STAGING}/files/")], b"").map(drop)
+        let made = fs::create_dir(&staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n"));
+        made.cannot("write", &staging)?;
+        for (side, absent) in [("old", b'A'), ("new", b'D')] {
+            let entry = |delta: &Delta| {
+                [if absent == b'A' { &delta.old } else { &delta.new }.as_bytes(), b"\t", &delta.path, b"\0"]
+                    .concat()
+            };
+            let entries: Vec<u8> =
+                deltas.iter().filter(|delta| delta.status != absent).flat_map(entry).collect();
+            files::remove(&self.folder.join(INDEX))?;
+            self.git(INDEX, &["update-index", "-z", "--index-info"], &entries)?;
+            self.git(INDEX, &["checkout-index", "--all", &format!("--prefix={STAGING}/{side}/")], b"")?;
+        }
+        let mut paths = Vec::new();
+        for delta in deltas.iter().filter(|delta| delta.old.starts_with(REGULAR)) {
+            if !self.keep_what_git_drops(delta).cannot("merge", lossy(&delta.path))? {
+                paths.push(lossy(&delta.path));
+            }
+        }
+        if paths.is_empty() { Ok(()) } else { Err(Error::Conflict { paths }) }
+    }
+
+    /// A snapshot lacks what git's conversions take out of a file: its line ends, or a notebook's output under a
+    /// clean filter. This carries that over into the staged file. Returns false if it cannot.
+    fn keep_what_git_drops(&self, delta: &Delta) -> io::Result<bool> {
+        let (file, old, new) =
+            (self.on_disk(&delta.path), self.staged("old", delta), self.staged("new", delta));
+        let (actual, believed) = (fs::read(&file)?, fs::read(&old)?);
+        if actual == believed {
+            return Ok(true);
+        } else if !delta.new.starts_with(REGULAR) {
+            return Ok(with_line_ends(&actual, b"\n") == with_line_ends(&believed, b"\n"));
+        }
+        if let Some(end) =
+            [&b"\n"[..], b"\r\n"].into_iter().find(|end| with_line_ends(&believed, end) == actual)
+        {
+            return fs::write(&new, with_line_ends(&fs::read(&new)?, end)).map(|()| true);
+        }
+        let merge = ["merge-file".as_ref(), new.as_os_str(), old.as_os_str(), file.as_os_str()];
+        Ok(self.command(INDEX, &merge).and_then(|mut git| succeed(&mut git, b"")).is_ok())
+    }
+
+    fn staged(&self, side: &str, delta: &Delta) -> PathBuf {
+        self.on_disk(&[STAGING.as_bytes(), side.as_bytes(), &delta.path].join(&b'/'))
     }
 
     /// Deletes last, so that a renamed file is never missing under both of its names.
     fn swap(&self, deltas: &[Delta], mut deleted: BTreeSet<&[u8]>) -> Result<()> {
-        let staged = self.repo.top.as_std_path().join(STAGING).join("files");
         for delta in deltas.iter().filter(|delta| delta.status != b'D') {
-            let (new, file) = (staged.join(OsStr::from_bytes(&delta.path)), self.on_disk(&delta.path));
+            let (new, file) = (self.staged("new", delta), self.on_disk(&delta.path));
             let mut put = || -> io::Result<()> {
                 if let Some(above) = self.file_above(&delta.path) {
                     deleted.remove(above);
@@ -115,8 +150,11 @@ impl Store {
                         deleted.retain(|path| !self.on_disk(path).starts_with(&file));
                         fs::remove_dir_all(&file)?;
                     }
-                    Some(old) if old.is_file() && delta.mode.starts_with("100") => {
-                        fs::set_permissions(&new, keep_private(old.permissions(), delta.mode == "100755"))?;
+                    Some(old) if old.is_file() && delta.new.starts_with(REGULAR) => {
+                        fs::set_permissions(
+                            &new,
+                            keep_private(old.permissions(), delta.new.starts_with("100755")),
+                        )?;
                     }
                     _ => file.parent().map_or(Ok(()), fs::create_dir_all)?,
                 }
@@ -132,6 +170,15 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn with_line_ends(text: &[u8], end: &[u8]) -> Vec<u8> {
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    let parts = lines.flat_map(|line| match line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")) {
+        Some(bare) => [bare, end],
+        None => [line, b""],
+    });
+    parts.flatten().copied().collect()
 }
 
 /// git knows only whether a file is executable. Who may read it stays as it was.

@@ -10,11 +10,12 @@ use crate::report::Change;
 /// Two trees: before and after.
 pub(crate) type Span = (String, String);
 
-/// One file that differs between two trees, as it is in the second.
+/// One file that differs between two trees.
 pub(super) struct Delta {
     pub status: u8,
-    pub mode: String,
-    pub blob: String,
+    /// Mode and blob, as `update-index` takes them.
+    pub old: String,
+    pub new: String,
     pub path: Vec<u8>,
 }
 
@@ -92,12 +93,14 @@ impl Store {
             self.diff(&(from.into(), to.into()), &["-z", "--raw", "--ignore-submodules=all"], &[])?;
         let (mut listing, mut deltas) = (items(&listing), Vec::new());
         while let (Some(head), Some(path)) = (listing.next(), listing.next()) {
-            if let [_, mode, _, blob, [status, ..]] = head.split(|&byte| byte == b' ').collect::<Vec<_>>()[..]
+            if let [old_mode, mode, old_blob, blob, status] =
+                lossy(&head[1..]).split(' ').collect::<Vec<_>>()[..]
             {
+                let (old, new) = (format!("{old_mode} {old_blob}"), format!("{mode} {blob}"));
                 deltas.push(Delta {
-                    status: *status,
-                    mode: lossy(mode),
-                    blob: lossy(blob),
+                    status: status.bytes().next().unwrap_or(b'M'),
+                    old,
+                    new,
                     path: path.to_vec(),
                 });
             }

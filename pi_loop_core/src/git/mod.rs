@@ -17,13 +17,27 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::compare::Span;
-pub(crate) use self::round::{snapshot_record, touched_since, tree_now};
 pub(crate) use self::worktree::Worktree;
-use crate::environment::GIT_LOCATION;
 use crate::error::{Error, Result};
 use crate::lock::Lock;
 use crate::state_dir::{Guarded, StateDir, make_folder};
 use crate::{files, program};
+
+/// These would point git at another repository than the one in the current directory.
+pub(crate) const LOCATION_VARIABLES: &[&str] = &[
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+    "GIT_GRAFT_FILE",
+    "GIT_SHALLOW_FILE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_QUARANTINE_PATH",
+];
 
 /// The user's settings that would write under `.git`, run their programs, or hide an edit.
 const OVERRIDES: &[&str] = &[
@@ -33,6 +47,7 @@ const OVERRIDES: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.ignoreStat=false",
     "core.checkStat=default",
+    "core.trustctime=true",
     "core.safecrlf=false",
     "core.quotePath=false",
     "core.fsync=none",
@@ -74,6 +89,10 @@ impl Repo {
             }
             Err(error) => Err(error),
         }
+    }
+
+    pub fn ignores(&self, path: &Utf8Path) -> Result<bool> {
+        Ok(path != self.top && self.ask(&["check-ignore", "-q", "--", path.as_str()])?.is_some())
     }
 
     /// Runs git on the repository as it is, and returns the reply; `None` if git says no.
@@ -140,7 +159,7 @@ fn command(folder: &Utf8Path, arguments: &[impl AsRef<OsStr>]) -> Result<Command
         || Error::Unreachable { program: "git".into(), message: "it is not on PATH; install git".into() };
     let mut git = Command::new(program::find_here("git").ok_or_else(missing)?);
     git.arg("-C").arg(folder).args(OVERRIDES.iter().flat_map(|setting| ["-c", setting])).args(arguments);
-    for name in GIT_LOCATION {
+    for name in LOCATION_VARIABLES {
         git.env_remove(name);
     }
     // In its own process group, so that Ctrl-C in the worker's pane does not spoil a snapshot.

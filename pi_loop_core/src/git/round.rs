@@ -6,20 +6,16 @@ use std::thread;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Capture;
-use super::{NO_INDEX, Store, lossy};
-use crate::error::{Error, Result};
+use super::{NO_INDEX, Span, Store, lossy};
+use crate::error::Result;
 use crate::files;
-use crate::journal::{Edge, Journal, Record, Snapshot};
 use crate::report::Change;
-use crate::secrets::Secrets;
-use crate::settings::Settings;
-use crate::state::SnapshotDuty;
-use crate::state_dir::StateDir;
 
 /// Carried from one snapshot of a span to the next, so that a file that becomes ignored is not taken for deleted.
 const INDEX: &str = "round.index";
 const BASELINE: &str = "baseline.json";
 const HEAD: &str = "HEAD";
+const REMOTES: &str = "refs/remotes/";
 
 /// What later snapshots of a span are held against.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,82 +31,62 @@ struct Baseline {
     workers: BTreeSet<String>,
 }
 
-/// Takes the snapshot that `duty` asks for. A failure is part of the record: the session goes on without it.
-pub(crate) fn snapshot_record(journal: &Journal, settings: &Settings, duty: SnapshotDuty) -> Record {
-    let SnapshotDuty { edge, turn, round } = duty;
-    let through = journal.offset();
-    let mut snapshot = Snapshot {
-        edge,
-        turn,
-        round,
-        through,
-        tree: None,
-        changes: None,
-        uncovered: vec![],
-        findings: vec![],
-    };
-    if let Err(error) = take(journal, settings, &mut snapshot) {
-        snapshot.uncovered.push(format!("everything ({error})"));
-    }
-    Record::Snapshot(snapshot)
-}
-
-fn take(journal: &Journal, settings: &Settings, snapshot: &mut Snapshot) -> Result<()> {
-    let (store, state) = (settings.store(journal.dir())?, journal.state());
-    let mut baseline = store.baseline()?;
-    let mut spans = state.round(snapshot.round).spans.clone();
-    let from = state.span.as_ref().and_then(|span| span.from.clone());
-    if snapshot.edge == Edge::Open {
-        store.seed(INDEX)?;
-        baseline.left_out.clear();
-    } else if from.is_none() {
-        return Err(Error::program("the round's first snapshot", "see the log"));
-    }
-    let (capture, refs) = store.capture_with_refs(&baseline.left_out)?;
-    spans.extend(from.map(|from| (from, capture.tree.clone())));
-    let changes = store.changes(&store.join(&spans)?)?;
-    (snapshot.tree, snapshot.uncovered) = (Some(capture.tree.clone()), capture.uncovered());
-
-    if snapshot.edge == Edge::Open {
-        let dirty = store.uncommitted(capture.commit.as_deref(), &capture.tree)?;
-        baseline.workers.retain(|path| dirty.contains(path));
-        baseline.users = &dirty - &baseline.workers;
-        (baseline.left_out, baseline.commit) = (capture.left_out, capture.commit);
-        baseline.uncovered.clone_from(&snapshot.uncovered);
-    } else {
-        snapshot.uncovered = Vec::from_iter(BTreeSet::from_iter(
-            capture.uncovered().into_iter().chain(baseline.uncovered.clone()),
-        ));
-        snapshot.findings = moved(&baseline.refs, &refs);
-        snapshot.findings.extend(store.destroyed(&mut baseline, &changes, &capture.tree)?);
-    }
-    baseline.refs = refs;
-    files::save(&store.folder.join(BASELINE), &baseline)?;
-
-    let secrets = Secrets::load(journal.dir())?;
-    snapshot.findings.iter_mut().chain(&mut snapshot.uncovered).for_each(|text| *text = secrets.mask(text));
-    snapshot.changes = Some(secrets.mask_paths(changes));
-    Ok(())
-}
-
-/// The tree as it is now, seen as the last span sees it.
-pub(crate) fn tree_now(store: &Store) -> Result<String> {
-    Ok(store.capture(INDEX, &store.baseline()?.left_out, &[])?.tree)
-}
-
-/// The files that differ from the snapshot `tree`.
-pub(crate) fn touched_since(dir: &StateDir, settings: &Settings, tree: &str) -> Result<Vec<String>> {
-    let store = settings.store(dir)?;
-    Ok(store.deltas(tree, &tree_now(&store)?)?.iter().map(|delta| lossy(&delta.path)).collect())
+/// What a snapshot shows of its round.
+pub(crate) struct RoundSoFar {
+    pub tree: String,
+    pub changes: Vec<Change>,
+    pub uncovered: Vec<String>,
+    pub findings: Vec<String>,
 }
 
 impl Store {
+    /// Begins a span of a round that already has the spans `closed`.
+    pub fn open_span(&self, closed: &[Span]) -> Result<RoundSoFar> {
+        self.seed(INDEX)?;
+        let (capture, refs) = self.capture_with_refs(&BTreeSet::new())?;
+        let (tree, uncovered) = (capture.tree.clone(), capture.uncovered());
+        let dirty = self.uncommitted(capture.commit.as_deref(), &tree)?;
+        let workers = &self.baseline()?.workers & &dirty;
+        let Capture { left_out, commit, .. } = capture;
+        let users = &dirty - &workers;
+        let baseline = Baseline { left_out, uncovered: uncovered.clone(), commit, refs, users, workers };
+        files::save(&self.folder.join(BASELINE), &baseline)?;
+        Ok(RoundSoFar { tree, changes: self.changes(&self.join(closed)?)?, uncovered, findings: Vec::new() })
+    }
+
+    /// Takes a later snapshot of the span that opened at the tree `from`. Each finding is made once.
+    pub fn review_span(&self, closed: &[Span], from: &str) -> Result<RoundSoFar> {
+        let mut baseline = self.baseline()?;
+        let (capture, refs) = self.capture_with_refs(&baseline.left_out)?;
+        let changes =
+            self.changes(&self.join(&[closed, &[(from.to_owned(), capture.tree.clone())]].concat())?)?;
+        let mut findings = moved(&baseline.refs, &refs);
+        findings.extend(self.pushed(&baseline.refs, &refs));
+        findings.extend(self.destroyed(&mut baseline, &changes, &capture.tree)?);
+        baseline.refs = refs;
+        files::save(&self.folder.join(BASELINE), &baseline)?;
+
+        // Such as a `.env`. Folders are mostly build output, which workers clean away all the time.
+        let is_gone =
+            |path: &&String| !path.ends_with('/') && self.repo.top.join(path).symlink_metadata().is_err();
+        let gone = baseline.left_out.difference(&capture.left_out).filter(is_gone);
+        let gone = gone.map(|path| format!("{path} (gone, and in no snapshot)"));
+        let uncovered: BTreeSet<_> =
+            gone.chain(capture.uncovered()).chain(baseline.uncovered.clone()).collect();
+        Ok(RoundSoFar { tree: capture.tree, changes, uncovered: uncovered.into_iter().collect(), findings })
+    }
+
+    /// The tree as it is now, seen as the open span sees it.
+    pub fn tree_now(&self) -> Result<String> {
+        Ok(self.capture(INDEX, &self.baseline()?.left_out, &[])?.tree)
+    }
+
     fn baseline(&self) -> Result<Baseline> {
         Ok(files::load(&self.folder.join(BASELINE))?.unwrap_or_default())
     }
 
     fn capture_with_refs(&self, skip: &BTreeSet<String>) -> Result<(Capture, BTreeMap<String, String>)> {
-        let list = ["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/stash"];
+        let list = ["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/stash", REMOTES];
         let (capture, listing) = thread::scope(|scope| {
             let listing = scope.spawn(|| self.git(NO_INDEX, &list, b""));
             (self.capture(INDEX, skip, &[]), listing.join())
@@ -118,9 +94,8 @@ impl Store {
         let (capture, listing) =
             (capture?, listing.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         let short = |id: &str| id.chars().take(10).collect::<String>();
-        let name = |name: &str| {
-            name.strip_prefix("refs/heads/").map_or("the stash".into(), |b| format!("branch {b}"))
-        };
+        let name =
+            |name: &str| name.replacen("refs/heads/", "branch ", 1).replacen("refs/stash", "the stash", 1);
         let listing = lossy(&listing);
         let refs =
             listing.lines().filter_map(|line| line.split_once(' ')).map(|(n, id)| (name(n), short(id)));
@@ -138,6 +113,19 @@ impl Store {
             None => super::line(&self.git(NO_INDEX, &["hash-object", "-t", "tree", "/dev/null"], b"")?),
         };
         Ok(self.deltas(&base, tree)?.iter().map(|delta| lossy(&delta.path)).collect())
+    }
+
+    /// A fetch moves these refs too, so git's log of each decides.
+    fn pushed(&self, before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<String> {
+        let (remote, local): (Vec<_>, Vec<_>) = after.iter().partition(|(name, _)| name.starts_with(REMOTES));
+        let was_pushed = |name: &str, commit: &String| {
+            let last_entry = || self.repo.ask(&["reflog", "-1", "--format=%gs", name]).ok().flatten();
+            before.get(name) != Some(commit)
+                && local.iter().any(|(_, ours)| ours.ends_with(commit))
+                && last_entry().is_some_and(|entry| entry == "update by push")
+        };
+        let pushed = remote.into_iter().filter(|(name, commit)| was_pushed(name, commit));
+        pushed.map(|(name, commit)| format!("{commit} was pushed to {}", &name[REMOTES.len()..])).collect()
     }
 
     /// `reset --hard` and `clean` move no ref. They show as files that had someone's work in them and no
@@ -158,6 +146,7 @@ impl Store {
 
 fn moved(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<String> {
     let mut names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    names.retain(|name| !name.starts_with(REMOTES));
     // The branch that HEAD stayed on moved with it, and would say the same again.
     let branch =
         |refs: &BTreeMap<String, String>| Some(format!("branch {}", refs.get(HEAD)?.split(' ').next()?));

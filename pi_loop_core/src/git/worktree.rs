@@ -50,7 +50,7 @@ impl Worktree {
                 .ok_or_else(|| refuse("is not inside the repository; name it from REPO, without `..`"))?;
             if !source.exists() {
                 return Err(refuse("does not exist; create it, or do not link it"));
-            } else if origin.ask(&["check-ignore", "-q", "--", inside.as_str()])?.is_none() {
+            } else if !origin.ignores(&source)? {
                 return Err(refuse(
                     "is not ignored by git, so the worktree gets its own copy; do not link it",
                 ));

@@ -1,7 +1,7 @@
 //! What a git command line really does: which subcommand, in which repository, and whether it only reads.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// Options before the subcommand whose value is the next argument.
@@ -20,7 +20,7 @@ pub(super) struct Invocation<'a> {
     /// The subcommand, with aliases expanded, and its arguments.
     pub command: Vec<String>,
     /// Set if the subcommand is an alias for a shell command: that command.
-    pub shell_alias: Option<String>,
+    shell_alias: Option<String>,
 }
 
 impl<'a> Invocation<'a> {
@@ -45,17 +45,41 @@ impl<'a> Invocation<'a> {
         parsed
     }
 
-    /// Whether it acts on the repository whose git folder is `common_dir`, or on one of its submodules.
-    pub fn acts_on(&self, common_dir: &Path) -> bool {
-        let found = self.ask(&["rev-parse", "--path-format=absolute", "--git-common-dir"]);
-        found.is_some_and(|found| Path::new(&found).starts_with(common_dir))
+    /// The git folder of the repository that it acts on.
+    pub fn common_dir(&self) -> Option<PathBuf> {
+        self.ask(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).map(PathBuf::from)
+    }
+
+    /// When git runs a shell command, it puts its own folder first on `PATH`, and the real git is in there.
+    /// This rewrites `arguments` so that the command puts the guard's `links` before that.
+    pub fn keep_guarded(&self, arguments: &mut Vec<OsString>, links: &str) {
+        let guarded =
+            |script: &str| format!("PATH={}:$PATH; {script}", shlex::try_quote(links).unwrap_or_default());
+        let at = subcommand_at(arguments);
+        if let (Some(script), Some(name)) = (&self.shell_alias, self.command.first()) {
+            arguments.splice(at..at, ["-c".into(), format!("alias.{name}=!{}", guarded(script)).into()]);
+        }
+        let mut words = arguments[at..].iter_mut().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        if ["submodule", "foreach"].iter().all(|expected| words.next().is_some_and(|word| word == expected))
+            && let Some(script) = words.next()
+        {
+            *script = guarded(&script.to_string_lossy()).into();
+        }
     }
 
     /// Whether a subcommand that can do harm is used in a way that does none.
     pub fn is_harmless(&self) -> bool {
         let Some((subcommand, arguments)) = self.command.split_first() else { return true };
-        let arguments = arguments.iter().map(String::as_str).take_while(|argument| *argument != "--");
-        let (options, words): (Vec<_>, Vec<_>) = arguments.partition(|argument| argument.starts_with('-'));
+        let (mut arguments, mut options, mut words) = (arguments.iter().map(String::as_str), vec![], vec![]);
+        while let Some(argument) = arguments.next().filter(|argument| *argument != "--") {
+            match argument {
+                // Their values are neither options nor words.
+                "--sort" | "--format" | "--exclude" | "-e" => drop(arguments.next()),
+                _ if argument.starts_with("--") => options.push(argument),
+                _ if argument.starts_with('-') => options.extend(argument.split(['e', 'o']).next()),
+                _ => words.push(argument),
+            }
+        }
         let long = |names: &str| {
             names.split(' ').any(|name| options.iter().any(|o| o.split('=').next() == Some(name)))
         };
@@ -75,7 +99,7 @@ impl<'a> Invocation<'a> {
             "branch" => {
                 let edits =
                     "--delete --move --copy --force --set-upstream-to --unset-upstream --edit-description";
-                !short("dDmMcCfu") && !long(edits) && (lists() || words.len() == 1 && long("--sort --format"))
+                !short("dDmMcCfu") && !long(edits) && lists()
             }
             "tag" => !short("dfasm") && !long("--delete") && (lists() || short("nv") || long("--verify")),
             "stash" => verb("list show create"),
@@ -105,7 +129,7 @@ impl<'a> Invocation<'a> {
     }
 }
 
-pub(super) fn subcommand_at(arguments: &[OsString]) -> usize {
+fn subcommand_at(arguments: &[OsString]) -> usize {
     let mut at = 0;
     while let Some(option) = arguments.get(at).map(|a| a.to_string_lossy()).filter(|a| a.starts_with('-')) {
         at += if VALUED.contains(&&*option) { 2 } else { 1 };
@@ -127,12 +151,12 @@ mod tests {
         let reading = "branch|branch -avv|branch --show-current|branch --contains HEAD|branch --sort=-committerdate|\
             branch --list fix*|tag|tag -l v*|tag --points-at HEAD|-C x stash list|stash show -p|clean -nd|\
             symbolic-ref --short HEAD|reflog|reflog show main|remote -v|remote get-url origin|worktree list|\
-            submodule update --init|rm old.rs|commit --help|push --dry-run";
+            submodule update --init|rm old.rs|branch --sort -committerdate|tag --sort -v:refname|commit --help|push --dry-run";
         for command in reading.split('|') {
             assert!(is_harmless(command), "{command}");
         }
         let writing = "branch new|branch -D old|branch -m new|branch --set-upstream-to=x|tag v1|tag -d v1|stash|\
-            stash pop|stash -u|clean -fd|commit -m -h|commit -n|symbolic-ref HEAD refs/heads/x|reflog expire --all|\
+            stash pop|stash -u|clean -fd|clean -fd -enode_modules|clean -f -e -n|commit -m -h|commit -n|symbolic-ref HEAD refs/heads/x|reflog expire --all|\
             worktree add ../x|rm -rf src|checkout-index -af|read-tree -u --reset HEAD|submodule deinit -f x";
         for command in writing.split('|') {
             assert!(!is_harmless(command), "{command}");

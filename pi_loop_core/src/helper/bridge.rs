@@ -87,23 +87,23 @@ pub(crate) fn pulse(dir: &StateDir) -> Option<(u64, Duration)> {
 
 /// What the bridge may do next, as last written for it.
 #[derive(Default)]
-pub(super) struct Inbox(Option<(Option<Offer>, Option<String>)>);
+pub(super) struct Inbox(Option<(Option<Offer>, Vec<String>)>);
 
 /// `Inbox` in `bridge.ts`.
 #[derive(Serialize)]
 struct InboxFile<'a> {
     offer: Option<Offer>,
     text: String,
-    cleared: Option<&'a str>,
+    cleared: &'a [String],
 }
 
 impl Inbox {
     pub fn update(&mut self, journal: &Journal) -> Result<()> {
-        let (offer, cleared) = (journal.state().offer(), journal.state().cleared_turn());
-        let next = Some((offer, cleared.map(String::from)));
+        let (offer, cleared) = (journal.state().offer(), journal.state().cleared_calls());
+        let next = Some((offer, cleared.clone()));
         if self.0 != next {
             let text = offer.map(|offer| journal.text(offer.id)).transpose()?.unwrap_or_default();
-            files::save(&journal.dir().run(INBOX), &InboxFile { offer, text, cleared })?;
+            files::save(&journal.dir().run(INBOX), &InboxFile { offer, text, cleared: &cleared })?;
             self.0 = next;
         }
         Ok(())

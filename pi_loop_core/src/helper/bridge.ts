@@ -1,5 +1,6 @@
-// The bridge: relays pi's events to the journal, and the keeper's inbox to pi. It holds no policy.
-// The records are those of `journal/record.rs`.
+// The bridge: relays pi's events to the journal, and the keeper's inbox to pi. Which message goes when,
+// and what wakes whom, is decided in Rust.
+// The records are those of `record.rs`.
 
 import { createHash, randomUUID } from "node:crypto";
 import * as fs from "node:fs";
@@ -21,8 +22,8 @@ interface Config {
 interface Inbox {
   offer: { id: number; when: "idle" | "note" | "step" | "interrupt" } | null;
   text: string;
-  /** The turn whose tools may run. */
-  cleared: string | null;
+  /** The tool calls that may run. */
+  cleared: string[];
 }
 
 /** Outlives `/reload` and `/new`, which load this file again. */
@@ -71,10 +72,13 @@ export default function bridge(pi: ExtensionAPI): void {
     .sort((a, b) => b.length - a.length);
   const calls = new Map<string, string>();
   /** The message that pi has been given and the conversation does not hold yet. */
-  let handed: { id: number; text: string; at: number; refused?: boolean } | undefined;
+  let handed: { id: number; text: string; at: number; steers?: boolean; refused?: boolean } | undefined;
   let turn: string | undefined;
   let interrupted: string | undefined;
   let typed: string | undefined;
+  let wasAborted = false;
+  /** Set while an aborted turn's end is held back. */
+  let settling: NodeJS.Timeout | undefined;
   let lastPulse = 0;
   let stop = (): void => {};
 
@@ -115,6 +119,15 @@ export default function bridge(pi: ExtensionAPI): void {
     return attempt((): Inbox => JSON.parse(fs.readFileSync(config.inbox, "utf8")));
   }
 
+  /** Gives up if the turn is aborted, or the state directory is gone. */
+  async function awaitKeeper(ctx: ExtensionContext, isReady: (inbox: Inbox) => boolean): Promise<void> {
+    for (let pause = 1; turn !== undefined && !ctx.signal?.aborted; pause *= 1.1) {
+      const inbox = readInbox();
+      if (inbox ? isReady(inbox) : !fs.existsSync(config.inbox)) return;
+      await new Promise((resume) => setTimeout(resume, Math.min(pause, 100)));
+    }
+  }
+
   function hasKey(ctx: ExtensionContext): boolean {
     return ctx.model !== undefined && ctx.modelRegistry.hasConfiguredAuth(ctx.model);
   }
@@ -146,7 +159,7 @@ export default function bridge(pi: ExtensionAPI): void {
       handed = { id: offer.id, text, at: performance.now() };
       pi.sendUserMessage(text, { deliverAs: "steer" });
     } else if (offer.when === "step" && betweenRequests) {
-      handed = { id: offer.id, text, at: performance.now() };
+      handed = { id: offer.id, text, at: performance.now(), steers: true };
       pi.sendMessage(custom, { deliverAs: "steer" });
     } else if (offer.when === "note" && idle) {
       memory.done = offer.id;
@@ -167,6 +180,8 @@ export default function bridge(pi: ExtensionAPI): void {
   }
 
   function settle(aborted: boolean): void {
+    clearTimeout(settling);
+    settling = undefined;
     if (turn === undefined) return;
     turn = undefined;
     handed = undefined;
@@ -199,10 +214,12 @@ export default function bridge(pi: ExtensionAPI): void {
 
   pi.on("session_shutdown", (event) => {
     stop();
-    if (event.reason !== "quit") settle(true);
+    if (event.reason === "quit") turn = undefined;
+    settle(true);
   });
 
   pi.on("input", (event) => {
+    if (settling) settle(true);
     if (event.source === "extension") return;
     typed = event.text;
     record("typed", { text: clean(event.text) });
@@ -213,6 +230,7 @@ export default function bridge(pi: ExtensionAPI): void {
 
   // Retries start the agent again within one turn.
   pi.on("agent_start", () => {
+    if (settling) settle(true);
     if (turn !== undefined) return;
     turn = randomUUID();
     record("began", { turn, message: handed?.id });
@@ -225,10 +243,12 @@ export default function bridge(pi: ExtensionAPI): void {
   pi.on("message_end", ({ message }) => {
     if (message.role === "user") {
       const text = textOf(message.content);
-      deliver(handed !== undefined && (text === handed.text || text !== typed));
-    } else if (message.role === "custom" && message.customType === CUSTOM_TYPE && handed) {
+      // Another extension may have rewritten ours.
+      deliver(handed !== undefined && !handed.steers && (text === handed.text || text !== typed));
+    } else if (message.role === "custom" && message.customType === CUSTOM_TYPE && handed?.steers) {
       deliver(true);
     } else if (message.role === "assistant") {
+      wasAborted = message.stopReason === "aborted";
       record("replied", {
         text: clean(textOf(message.content)),
         error: message.stopReason === "error" ? clean(message.errorMessage ?? "unknown error") : null,
@@ -245,17 +265,10 @@ export default function bridge(pi: ExtensionAPI): void {
     record("tool", { call: toolCallId, text });
   });
 
-  // No tool runs before the tree that the turn starts from is on record.
-  pi.on("tool_call", async (_event, ctx) => {
-    while (!ctx.signal?.aborted && turn !== undefined && (readInbox()?.cleared ?? turnIfGone()) !== turn) {
-      await new Promise((resume) => setTimeout(resume, 2));
-    }
-  });
-
-  /** If the state directory was deleted, nobody will clear the turn. */
-  function turnIfGone(): string | undefined {
-    return fs.existsSync(config.inbox) ? undefined : turn;
-  }
+  // No tool runs before the tree that it starts from is on record.
+  pi.on("tool_call", ({ toolCallId }, ctx) =>
+    awaitKeeper(ctx, (inbox) => inbox.cleared.includes(toolCallId)),
+  );
 
   pi.on("tool_execution_end", ({ toolCallId, result }) => {
     const digest = createHash("sha256").update(`${calls.get(toolCallId)}${JSON.stringify(result?.content)}`);
@@ -263,13 +276,23 @@ export default function bridge(pi: ExtensionAPI): void {
     record("tool_done", { call: toolCallId, digest: digest.digest("base64").slice(0, 16) });
   });
 
-  pi.on("turn_end", (event, ctx) => {
+  pi.on("turn_end", async (event, ctx) => {
     const hasFailed =
       event.message.role === "assistant" && ["error", "aborted"].includes(event.message.stopReason);
-    if (!hasFailed && !ctx.signal?.aborted) attempt(() => look(ctx, true));
+    if (hasFailed) return;
+    // A quick model can answer one message before the keeper has offered the next.
+    await awaitKeeper(ctx, ({ offer }) => offer === null || offer.id !== memory.done);
+    if (!ctx.signal?.aborted) attempt(() => look(ctx, true));
   });
 
-  pi.on("agent_settled", (event) => settle(event.aborted));
+  pi.on("agent_settled", (event) => {
+    // pi 1.0 does not say whether it was aborted.
+    const aborted = event.aborted ?? wasAborted;
+    // pi also aborts its turn when it quits, and says so only after. That must not pass for a pause.
+    if (aborted && turn !== interrupted) settling = setTimeout(settle, 250, true);
+    else settle(aborted);
+  });
+
   pi.on("session_before_compact", () => record("compacting", { done: false }));
   pi.on("session_compact", () => record("compacting", { done: true }));
   pi.on("session_compact_failed", () => record("compacting", { done: true }));

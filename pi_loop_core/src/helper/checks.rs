@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use crate::bell::QUICK_RECHECK;
 use crate::environment::Variables;
 use crate::error::{Context, Error, Result};
 use crate::lock::Lock;
@@ -67,29 +68,6 @@ impl Run {
     }
 }
 
-pub(super) fn all_failed(settings: &Settings, error: &Error) -> Vec<Check> {
-    let failed = |command: &String| Check {
-        command: command.clone(),
-        passed: Some(false),
-        output: Some(error.to_string()),
-    };
-    settings.checks.iter().map(failed).collect()
-}
-
-/// What to tell the worker, if a check failed.
-pub(super) fn fix_request(checks: &[Check]) -> Option<String> {
-    let failures = checks.iter().filter(|check| check.passed == Some(false)).map(|check| {
-        format!(
-            "The check `{}` failed:\n\n{}\n\n",
-            check.command,
-            check.output.as_deref().unwrap_or_default()
-        )
-    });
-    let failures: String = failures.collect();
-    (!failures.is_empty())
-        .then(|| failures + "Mend the cause, not the check. Then write the summary and ping again.")
-}
-
 enum Event {
     Exited(usize, ExitStatus),
     Cancelled,
@@ -105,7 +83,14 @@ pub(super) fn serve(dir: &StateDir) -> Result<()> {
     thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut io::sink()).map(|_| lifeline.send(Event::Cancelled))
     });
-    let _lock = Lock::exclusive(&dir.lock(Guarded::Checks))?;
+    // One run at a time. The asker may give up while we wait for another's.
+    let _lock = loop {
+        match Lock::exclusive_if_free(&dir.lock(Guarded::Checks))? {
+            Some(lock) => break lock,
+            None if events.recv_timeout(QUICK_RECHECK).is_ok() => return Ok(()),
+            None => {}
+        }
+    };
     let (settings, secrets) = (Settings::load(dir)?, Secrets::load(dir)?);
     let limit = if settings.check_timeout.is_zero() { Duration::MAX } else { settings.check_timeout };
 

@@ -10,9 +10,7 @@
 
 pub(crate) mod bridge;
 pub(crate) mod checks;
-mod duties;
 mod keeper;
-mod key_file;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -24,13 +22,13 @@ use std::{env, fmt};
 
 use camino::Utf8Path;
 
-use crate::environment::Handover;
 use crate::error::{Error, Result};
+use crate::handover::Handover;
 use crate::multiplexer::Multiplexer;
 use crate::ping::{PingProtocol, PingRequest};
 use crate::state_dir::StateDir;
 use crate::tmux::Tmux;
-use crate::{guard, program};
+use crate::{guard, program, text};
 
 const MARK: &str = "__pi-loop";
 /// As a shell says of a command that it may not run.
@@ -122,6 +120,6 @@ fn notify(own: StateDir, arguments: &[OsString]) -> Result<i32> {
 }
 
 fn complain(message: impl fmt::Display, code: i32) -> i32 {
-    let _ = writeln!(io::stderr(), "pi-loop: {message}");
+    let _ = writeln!(io::stderr(), "pi-loop: {}", text::printable(&message.to_string()));
     code
 }

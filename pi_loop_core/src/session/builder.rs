@@ -13,7 +13,7 @@ use crate::brief::Brief;
 use crate::callback::Pin;
 use crate::error::{Context, Error, Result};
 use crate::git::{Repo, Worktree};
-use crate::guard::Guardrails;
+use crate::guardrails::Guardrails;
 use crate::multiplexer::Multiplexer;
 use crate::name::SessionName;
 use crate::settings::{Limits, Settings};
@@ -213,17 +213,26 @@ impl SessionBuilder {
         settings.repo = settings.repo.canonicalize_utf8().cannot("find the repo", &settings.repo)?;
         settings.repo.read_dir().cannot("enter the repo", &settings.repo)?;
         (settings.workdir, settings.git) = (settings.repo.clone(), Repo::around(&settings.repo)?);
+        // No snapshot would see into a folder that the repository around it ignores.
+        if settings.git.as_ref().map(|git| git.ignores(&settings.repo)).transpose()? == Some(true) {
+            settings.git = None;
+        }
         settings.command.extend(extra_arguments);
         check_programs(&mut settings, &host)?;
         if settings.fixes > 0 && settings.checks.is_empty() {
-            return Err(Error::input("fixing failed checks", "needs a check to fail; name one"));
+            return Err(Error::input("fixing failed checks", "needs a check; name one with `--check`"));
+        }
+        if let Some(name) =
+            settings.pass_env.iter().find_map(|name| name.split_once('=')).map(|(name, _)| name)
+        {
+            return Err(Error::input(
+                format!("passing `{name}`"),
+                "takes only the name; set its value in the environment",
+            ));
         }
         if let Some(parent) = worktrees {
             let outside = || {
-                Error::input(
-                    "a worktree",
-                    format!("needs git, and `{}` is not in a repository", settings.repo),
-                )
+                Error::input("a worktree", format!("needs git, and `{}` is not tracked by it", settings.repo))
             };
             let path = absolute(&parent)?.join(format!("{name}-{}", &settings.run[..8]));
             let origin = settings.git.as_ref().ok_or_else(outside)?;

@@ -8,17 +8,20 @@ use super::builder::check_programs;
 use crate::bell::{Bell, QUICK_RECHECK};
 use crate::brief::Brief;
 use crate::callback::Pin;
-use crate::environment::{self, Environment, Handover};
+use crate::environment::{self, Environment};
 use crate::error::{Context, Error, Result};
-use crate::journal::{Delivery, Journal, Mode, Origin, Record};
+use crate::handover::Handover;
+use crate::journal::Journal;
 use crate::lock::Lock;
-use crate::observer::Observer;
+use crate::observer::{self, Observer};
 use crate::ping::PingProtocol;
+use crate::record::{Delivery, Mode, Origin, Record};
 use crate::report::WorkerState;
 use crate::settings::Settings;
-use crate::state::{Kind, MIN_PI_VERSION, State, is_recent_pi};
+use crate::state::{Kind, MIN_PI_VERSION, State, is_at_least};
 use crate::state_dir::{Guarded, StateDir, make_folder};
-use crate::{files, guard, helper, processes, text};
+use crate::summary::Summary;
+use crate::{files, guard, helper, neighbours, processes, text};
 
 /// For a start that hangs without a word. Every failure that we know of shows much sooner.
 const START_LIMIT: Duration = Duration::from_mins(1);
@@ -46,33 +49,34 @@ impl Session {
         let _launching = self.lock_launch()?;
         self.make_room(&settings, force)?;
 
-        let mut journal = {
+        let (mut journal, aside) = {
             let _lock = Lock::exclusive(&dir.lock(Guarded::State))?;
-            dir.set_aside()?;
+            let aside = dir.set_aside()?;
             let mut journal = Journal::open(&dir)?;
             let (plain, checks) = (settings.plain, !settings.checks.is_empty());
             let mode = Mode { plain, checks, snapshots: settings.git.is_some() };
             journal.record(Record::Launched { mode, task: text::one_line(brief.title(), 1000) })?;
-            journal
+            (journal, aside)
         };
-        let rules = format!(
-            "{}\n{}",
-            PingProtocol::new(dir.clone()).instructions(),
-            settings.guardrails.instructions()
-        );
-        files::replace(&dir.brief(), brief.with_rules(&rules).as_bytes())?;
         pin.map(|pin| pin.save(&dir)).transpose()?;
         self.enter_worktree(&mut settings)?;
+        files::replace(&dir.brief(), brief.with_rules(&rules(&dir, &settings)).as_bytes())?;
         settings.save(&dir)?;
-        enqueue(&journal, brief.task())?;
-        self.start(&mut journal, &settings, &helper)?;
+        enqueue(&journal, brief.task(), Origin::Brief)?;
+        self.start(&mut journal, &settings, &helper).map_err(|mut error| {
+            if let Error::Start { cause, .. } = &mut error {
+                let aside = aside.map(|aside| format!("the last run's state is kept in {aside}"));
+                cause.extend(self.notes.iter().chain(&aside).map(|note| format!("\nnote: {note}")));
+            }
+            error
+        })?;
 
         if journal.state().life.untrusted {
             let note =
                 "pi runs untrusted, without the repo's own pi settings and extensions; `--trust` loads them";
             self.notes.push(note.into());
         }
-        self.notes.extend(self.sharing_note(journal.state(), &settings));
+        self.notes.extend(neighbours::note(&journal, &settings));
         Ok(self)
     }
 
@@ -89,20 +93,22 @@ impl Session {
             return Err(self.refuse("is not pi, so it has no conversation to resume; launch it again"));
         }
         settings.workdir.read_dir().cannot("enter the repo", &settings.workdir)?;
+        settings.key_file = self.host.key_file.clone().or(settings.key_file);
         check_programs(&mut settings, &self.host)?;
         self.mux.check()?;
         let _launching = self.lock_launch()?;
         let mut journal = self.vacate(&settings, force)?.journal;
+        settings.save(&self.dir)?;
 
         let state = journal.state();
         // pi saves a conversation only once it has a message, and not at all under `--no-session`.
         let has_forgotten =
             state.round.number > 0 && !state.conversation.as_ref().is_some_and(|file| file.exists());
         if has_forgotten {
-            enqueue(&journal, Brief::from_file(self.dir.brief())?.task())?;
+            enqueue(&journal, Brief::from_file(self.dir.brief())?.task(), Origin::Brief)?;
         }
         if let Some(text) = text.or((!has_forgotten && !state.has_instruction()).then_some(GO_ON)) {
-            enqueue(&journal, text)?;
+            enqueue(&journal, text, Origin::Supervisor)?;
         }
         self.start(&mut journal, &settings, &helper)
     }
@@ -116,10 +122,11 @@ impl Session {
 
     /// Ends what has this name, unless that would cost someone work.
     fn vacate(&self, settings: &Settings, force: bool) -> Result<Observer> {
-        let mut observer = Observer::new(self)?;
+        let mut observer = self.observer()?;
         if self.dir.has_history() {
             observer.look_as_launcher()?;
             if !force {
+                observer.await_closing_words()?;
                 self.refuse_if_in_use(observer.journal.state(), settings)?;
             }
             self.halt(&mut observer, true, None)?;
@@ -152,14 +159,14 @@ impl Session {
         }
     }
 
+    /// Once the last run's state is set aside, nothing can apply its worktree.
     fn make_room(&mut self, settings: &Settings, force: bool) -> Result<()> {
-        let journal = self.vacate(settings, force)?.journal;
-        match self.worktree_with_work(&journal)? {
+        self.disposable_worktree(force)?;
+        self.vacate(settings, force)?;
+        match self.disposable_worktree(true)? {
             Some((worktree, true)) => {
-                self.notes.push(format!(
-                    "the last run's worktree has work that was not applied, and stays: {}",
-                    worktree.path
-                ));
+                self.notes
+                    .push(format!("the last run's work was not applied, and stays in {}", worktree.path));
             }
             Some((worktree, false)) => worktree.remove()?,
             None => {}
@@ -190,7 +197,7 @@ impl Session {
         let leader = terminal.pid;
         journal.append(Record::Starting { terminal })?;
         handover.push();
-        self.meet_neighbours(journal, settings)?;
+        neighbours::meet(journal, settings)?;
 
         let (bell, began) = (Bell::on(&self.dir), Instant::now());
         let cause = loop {
@@ -209,33 +216,9 @@ impl Session {
             handover.push();
             bell.wait(QUICK_RECHECK);
         };
-        let screen = self.screen_of(journal).ok().flatten().filter(|screen| !screen.is_empty());
-        self.halt(&mut Observer::new(self)?, false, Some(cause.clone()))?;
+        let screen = observer::screen(journal, &*self.mux).ok().flatten().filter(|screen| !screen.is_empty());
+        self.halt(&mut self.observer()?, false, Some(cause.clone()))?;
         Err(Error::Start { name: self.name().clone(), cause, screen })
-    }
-
-    /// Tells each session that edits the same tree of the other, so that no report has to search for it.
-    fn meet_neighbours(&self, journal: &Journal, settings: &Settings) -> Result<()> {
-        for other in StateDir::all_under(self.dir.root(), |other| *other != self.dir)? {
-            if edits_tree(&other, settings) {
-                journal.append(Record::Shares { session: other.name().clone() })?;
-                let _ = Journal::open(&other)
-                    .and_then(|theirs| theirs.append(Record::Shares { session: self.name().clone() }));
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn sharing_note(&self, state: &State, settings: &Settings) -> Option<String> {
-        let others = state
-            .neighbours
-            .iter()
-            .filter(|name| edits_tree(&StateDir::new(self.dir.root(), (*name).clone()), settings));
-        let names: Vec<&str> = others.map(|name| name.as_str()).take(5).collect();
-        let names = (!names.is_empty()).then(|| names.join(", "))?;
-        Some(format!(
-            "shares its tree with {names}, whose edits can show in its diff; `--worktree` parts them"
-        ))
     }
 
     fn not_ours(&self) -> Error {
@@ -243,41 +226,64 @@ impl Session {
     }
 }
 
-fn edits_tree(other: &StateDir, settings: &Settings) -> bool {
-    let is_held = |guarded| Lock::is_held(&other.lock(guarded)).unwrap_or(false);
-    (is_held(Guarded::Launch) || is_held(Guarded::Keeper))
-        && Settings::load(other).is_ok_and(|theirs| theirs.tree() == settings.tree())
+/// What the worker is told besides its task.
+fn rules(dir: &StateDir, settings: &Settings) -> String {
+    let mut rules =
+        PingProtocol::new(dir.clone()).instructions() + "\n" + &settings.guardrails.instructions();
+    if let Some(worktree) = &settings.worktree {
+        let (origin, copy) = (&worktree.origin.top, &worktree.path);
+        rules += &format!(
+            "\n- {copy} is your own copy of {origin}. Edit only the copy, whichever the task names."
+        );
+    }
+    rules
 }
 
-fn enqueue(journal: &Journal, text: &str) -> Result<()> {
-    let summary = crate::watch::superseded_summary(journal)?.stamp;
-    let (delivery, origin) = (Delivery::Steer, Origin::Supervisor);
-    journal.append(Record::Sent { text: text.to_owned(), delivery, origin, summary }).map(drop)
+fn enqueue(journal: &Journal, text: &str, origin: Origin) -> Result<()> {
+    // A resume that failed has left its message in the queue, and is now being tried again.
+    for queued in &journal.state().queue {
+        if journal.text(queued.id)? == text {
+            return Ok(());
+        }
+    }
+    let summary = Summary::superseded(journal)?.stamp;
+    journal
+        .append(Record::Sent { text: text.to_owned(), delivery: Delivery::Steer, origin, summary })
+        .map(drop)
 }
 
 /// Why the start has failed, if the journal shows that it has.
 fn failure(journal: &Journal, settings: &Settings, withheld: &[String]) -> Result<Option<String>> {
     let (state, life) = (journal.state(), &journal.state().life);
     let rejection = state.unread.iter().find(|notice| notice.kind == Kind::Error);
-    Ok(Some(if let Some(version) = life.pi_version.as_deref().filter(|version| !is_recent_pi(version)) {
-        format!("pi {version} is too old; pi-loop needs {MIN_PI_VERSION} or later, so run `pi update`")
-    } else if life.keyless {
-        let place =
-            settings.key_file.as_ref().map_or("a key file (PI_KEY_ENV)".into(), |file| format!("`{file}`"));
-        let withheld = match withheld.join(", ") {
-            names if names.is_empty() => names,
-            names => format!(". Withheld from the worker, unless `--pass-env` names them: {names}"),
-        };
-        format!("pi has no API key for its model; put it in {place}{withheld}")
-    } else if let Some(rejection) = rejection {
-        journal.text(rejection.id)?
-    } else if let Some(title) = &life.dialog {
-        format!("pi waits on a dialog ({}); run pi by hand once and answer it", text::one_line(title, 100))
-    } else if let Some((id, _)) = life.death {
-        let Record::Exited(death) = journal.entry(id)?.record else { return Ok(None) };
-        let exit = death.exit.map_or("no status".into(), |exit| exit.to_string());
-        death.failure.unwrap_or(format!("the worker ended with {exit} before it took its first message"))
-    } else {
-        return Ok(None);
-    }))
+    Ok(Some(
+        if let Some(version) =
+            life.pi_version.as_deref().filter(|version| !is_at_least(version, MIN_PI_VERSION))
+        {
+            format!("pi {version} is too old; pi-loop needs {MIN_PI_VERSION} or later, so run `pi update`")
+        } else if life.keyless {
+            let place = settings
+                .key_file
+                .as_ref()
+                .map_or("a key file (`pi-loop doctor` says where)".into(), |file| format!("`{file}`"));
+            let withheld = match withheld.join(", ") {
+                names if names.is_empty() => names,
+                names => format!(". Withheld from the worker, unless `--pass-env` names them: {names}"),
+            };
+            format!("pi has no API key for its model; put it in {place}{withheld}")
+        } else if let Some(rejection) = rejection {
+            journal.text(rejection.id)?
+        } else if let Some(title) = &life.dialog {
+            format!(
+                "pi waits on a dialog ({}); run pi by hand once and answer it",
+                text::one_line(title, 100)
+            )
+        } else if let Some(id) = life.death {
+            let Record::Exited(death) = journal.entry(id)?.record else { return Ok(None) };
+            let exit = death.exit.map_or("no status".into(), |exit| exit.to_string());
+            death.failure.unwrap_or(format!("the worker ended with {exit} before it took its first message"))
+        } else {
+            return Ok(None);
+        },
+    ))
 }

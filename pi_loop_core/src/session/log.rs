@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Session;
 use crate::bell::{Bell, QUICK_RECHECK};
 use crate::error::Result;
-use crate::journal::{Delivery, Edge, Origin, Record};
+use crate::record::{Delivery, Edge, Origin, Record};
 use crate::report::{Change, Check};
 use crate::secrets::Secrets;
 use crate::state::State;
@@ -64,7 +64,7 @@ fn tell(record: Record, state: &State, last_round: u32) -> Vec<(&'static str, St
     let ended = |commands: Vec<String>| commands.into_iter().map(|command| ("ended", command));
     match record {
         Record::Sent { text, origin: Origin::Note, .. } => one("note", &text),
-        Record::Sent { text, .. } if state.life.terminal.is_none() => one("brief", &text),
+        Record::Sent { text, origin: Origin::Brief, .. } => one("brief", &text),
         Record::Sent { text, delivery: Delivery::Steer, .. } => one("sent", &text),
         Record::Sent { text, delivery: Delivery::After, .. } => {
             one("sent", &format!("(after the turn) {text}"))

@@ -1,37 +1,35 @@
 //! A worker's life. Each file here holds one thing that a supervisor does with a [`Session`].
 
+mod apply;
 mod builder;
+mod check;
+mod diff;
 mod launch;
 mod log;
-mod review;
 mod send;
 mod status;
 mod stop;
+mod undo;
 
 use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::{env, fmt};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 pub use self::builder::SessionBuilder;
+pub use self::diff::{Diff, DiffOptions, Rounds};
 pub use self::log::LogEntry;
-pub use self::review::{Diff, DiffOptions, Merged, Rounds};
 pub use self::send::{Receipt, Sent};
 pub use self::status::Status;
+pub use self::undo::Merged;
 use crate::brief::Brief;
 use crate::environment::Variables;
 use crate::error::{Error, Result};
-use crate::journal::{Journal, Record};
 use crate::multiplexer::Multiplexer;
 use crate::name::SessionName;
-use crate::observer::Observer;
-use crate::report::Report;
-use crate::secrets::Secrets;
+use crate::observer::{self, Observer};
 use crate::state_dir::StateDir;
-use crate::text;
-use crate::watch::Watcher;
 
 /// A handle on one worker, living or dead. All its state is on disk, so any number of handles and processes
 /// can share a session, and dropping one leaves the worker running.
@@ -48,6 +46,8 @@ pub struct Session {
 struct Host {
     helper: Option<Utf8PathBuf>,
     environment: Option<Variables>,
+    /// For a resume, in place of the launch's.
+    key_file: Option<Utf8PathBuf>,
 }
 
 impl Host {
@@ -100,6 +100,13 @@ impl Session {
         self
     }
 
+    /// The key file for [`resume`](Self::resume), in place of the launch's.
+    #[must_use]
+    pub fn key_file(mut self, path: impl Into<Utf8PathBuf>) -> Self {
+        self.host.key_file = Some(path.into());
+        self
+    }
+
     /// The session's name.
     pub fn name(&self) -> &SessionName {
         self.dir.name()
@@ -115,36 +122,9 @@ impl Session {
         &self.notes
     }
 
-    /// Blocks until there is something to tell, and marks it read. [`Watcher`] has more choices.
-    pub fn watch(&self) -> Result<Report> {
-        Watcher::new([self.clone()]).wait()?.mark_read()?.pop().ok_or(Error::Cancelled)
-    }
-
     /// What the worker's terminal shows, or last showed.
     pub fn screen(&self) -> Result<Option<String>> {
-        self.screen_of(&self.observe()?.journal)
-    }
-
-    pub(crate) fn screen_of(&self, journal: &Journal) -> Result<Option<String>> {
-        let life = &journal.state().life;
-        if let Some((id, _)) = life.death {
-            return Ok(if let Record::Exited(death) = journal.entry(id)?.record {
-                death.screen
-            } else {
-                None
-            });
-        }
-        let capture = || life.terminal.as_ref().map_or(Ok(None), |terminal| self.mux.capture(terminal));
-        let mut screen = capture()?;
-        // pi tells of a dialog before it has drawn it.
-        let title = life.dialog.as_deref().and_then(|title| title.lines().next()).unwrap_or_default();
-        let start = Instant::now();
-        while screen.as_ref().is_some_and(|screen| !screen.contains(title)) && start.elapsed().as_secs() < 2 {
-            thread::sleep(Duration::from_millis(20));
-            screen = capture()?;
-        }
-        let secrets = Secrets::load(&self.dir)?;
-        Ok(screen.map(|screen| text::tidy_screen(&secrets.mask(&screen))))
+        observer::screen(&self.observe()?.journal, &*self.mux)
     }
 
     pub(crate) fn under(
@@ -162,16 +142,16 @@ impl Session {
         Ok(sessions)
     }
 
-    pub(crate) fn mux(&self) -> &dyn Multiplexer {
-        &*self.mux
-    }
-
     fn new(dir: StateDir, mux: Arc<dyn Multiplexer>) -> Session {
         Session { dir, mux, host: Host::default(), notes: Vec::new() }
     }
 
+    pub(crate) fn observer(&self) -> Result<Observer> {
+        Observer::new(&self.dir, self.mux.clone())
+    }
+
     fn observe(&self) -> Result<Observer> {
-        let mut observer = Observer::new(self)?;
+        let mut observer = self.observer()?;
         observer.look().map(|()| observer)
     }
 

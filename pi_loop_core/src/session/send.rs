@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use super::Session;
 use crate::bell::Bell;
 use crate::error::{Error, Result};
-use crate::journal::{Delivery, Id, Origin, Record};
 use crate::observer::Observer;
 use crate::ping::PingProtocol;
+use crate::record::{Delivery, Id, Origin, Record};
 use crate::report::Earlier;
 use crate::state::{Phase, State};
-use crate::{text, watch};
+use crate::summary::Summary;
+use crate::text;
 
 /// How long a sender waits for a delivery that should be at once.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -63,8 +64,7 @@ impl Session {
                 "has no API key, so nothing was sent; mend that, then `pi-loop resume {name}`"
             )));
         }
-        let (summary, known) =
-            (watch::superseded_summary(journal)?, state.earlier.last().map(|notice| notice.id));
+        let (summary, known) = (Summary::superseded(journal)?, state.earlier.last().map(|notice| notice.id));
         let sent = Record::Sent {
             text: text.to_owned(),
             delivery,
@@ -77,7 +77,7 @@ impl Session {
         drop(lock);
         let mut fresh = journal.state().earlier.clone();
         fresh.drain(..fresh.iter().position(|notice| Some(notice.id) == known).map_or(0, |at| at + 1));
-        let superseded = watch::earlier(journal, &fresh)?;
+        let superseded = journal.earlier(&fresh)?;
         Ok(Sent { receipt: self.follow(&mut observer, id, delivery)?, superseded, summary: summary.text })
     }
 
@@ -132,9 +132,11 @@ fn obstacle(state: &State, ahead: usize, delivery: Delivery) -> String {
     let doing = text::one_line(&state.doing(), 100);
     let obstacle = match state.life.phase {
         Phase::Exited => "the worker's death; a resume delivers it".into(),
+        _ if state.checks.due.is_some() => "the checks".into(),
+        Phase::Working if state.is_closing() => "the closing words of its turn".into(),
         Phase::Working if delivery == Delivery::After => format!("the running turn ({doing})"),
         Phase::Working => format!("the running step ({doing})"),
-        Phase::Starting | Phase::Idle => doing.replace("running checks", "the checks"),
+        Phase::Starting | Phase::Idle => doing,
     };
     match ahead {
         0 => obstacle,

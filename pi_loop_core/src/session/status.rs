@@ -38,6 +38,8 @@ pub struct Status {
     pub repo: Option<Utf8PathBuf>,
     /// Its own worktree, if it has one.
     pub worktree: Option<Utf8PathBuf>,
+    /// The file that its key comes from.
+    pub key_file: Option<Utf8PathBuf>,
     /// The first line of its brief.
     pub task: Option<String>,
     /// The worker is not pi.
@@ -71,6 +73,7 @@ impl Status {
             queued: state.queue.len(),
             watched: Lock::is_shared(&dir.lock(Guarded::Watchers))?,
             repo: settings.as_ref().map(|settings| settings.repo.clone()),
+            key_file: settings.as_ref().and_then(|settings| settings.key_file.clone()),
             task: state.mode.map(|_| secrets.mask(&state.task)),
             plain: state.mode().plain,
             checks: settings

@@ -6,15 +6,14 @@ use rustix::process::Signal;
 
 use super::Session;
 use crate::environment;
-use crate::error::Result;
-use crate::journal::Record;
+use crate::error::{Error, Result};
 use crate::lock::Lock;
 use crate::observer::Observer;
 use crate::processes::{self, Sweep};
+use crate::record::Record;
 use crate::secrets::Secrets;
 use crate::settings::Settings;
 use crate::state_dir::Guarded;
-use crate::text;
 
 /// For the keeper to end the worker and its descendants, and take the closing snapshot.
 const KEEPER_GRACE: Duration = Duration::from_secs(20);
@@ -22,33 +21,35 @@ const KEEPER_GRACE: Duration = Duration::from_secs(20);
 impl Session {
     /// Ends the worker and all that it started. The state stays. Stopping a dead worker is no error.
     pub fn stop(&self) -> Result<()> {
-        let _stopping = Lock::exclusive(&self.dir.lock(Guarded::Launch))?;
-        self.halt(&mut Observer::new(self)?, false, None)
+        let _stopping = self.lock_stop()?;
+        self.halt(&mut self.observer()?, false, None)
     }
 
-    /// Stops the worker, and deletes its state and its worktree.
+    /// Stops the worker, and deletes its state and its worktree. Files that a script wrote stay.
     ///
     /// # Errors
-    /// [`Error::NeedsForce`](crate::Error::NeedsForce), with nothing stopped, if the worktree has work that
+    /// [`Error::NeedsForce`], with nothing stopped, if the worktree has work that
     /// was not applied and `force` is not set.
     pub fn purge(&self, force: bool) -> Result<()> {
-        let _stopping = Lock::exclusive(&self.dir.lock(Guarded::Launch))?;
-        let mut observer = Observer::new(self)?;
-        let disposable = |observer: &Observer| match self.worktree_with_work(&observer.journal)? {
-            Some((worktree, true)) if !force => Err(self.needs_force(format!(
-                "its worktree `{}` has work that was not applied; `pi-loop apply {}` keeps it",
-                worktree.path,
-                self.name()
-            ))),
-            found => Ok(found),
-        };
-        disposable(&observer)?;
+        let _stopping = self.lock_stop()?;
+        self.disposable_worktree(force)?;
+        let mut observer = self.observer()?;
         self.halt(&mut observer, false, None)?;
         // Again: the worker could edit until it was stopped.
-        if let Some((worktree, _)) = disposable(&observer)? {
+        if let Some((worktree, _)) = self.disposable_worktree(force)? {
             worktree.remove()?;
         }
-        self.dir.purge()
+        self.dir.purge(observer.journal.state().mode.is_some() || Settings::find(&self.dir)?.is_some())
+    }
+
+    fn lock_stop(&self) -> Result<Lock> {
+        let lock = Lock::exclusive(&self.dir.lock(Guarded::Launch))?;
+        // A folder and a terminal can have the same name by chance. Every launch, by script too, leaves a brief.
+        let is_launched = self.dir.brief().exists() || self.observer()?.journal.state().mode.is_some();
+        if !is_launched && self.mux.find(self.name())?.is_some() {
+            return Err(Error::Foreign { name: self.name().clone() });
+        }
+        Ok(lock)
     }
 
     /// The caller holds the launch lock.
@@ -79,7 +80,7 @@ impl Session {
             let ended =
                 Sweep { children: false, marked: Some(&mark), spare: &settings.spare, spare_pid: None }.run();
             if !ended.is_empty() {
-                let ended = ended.iter().map(|command| text::one_line(&secrets.mask(command), 200)).collect();
+                let ended = secrets.mask_commands(ended.into_values());
                 let _ = observer.journal.append(Record::Swept { ended });
             }
         }

@@ -3,16 +3,17 @@
 use serde::Serialize;
 
 use super::{Phase, Queued, State};
-use crate::journal::{Delivery, Edge, Id, Origin};
+use crate::record::{Delivery, Edge, Id, Origin};
 
-/// The oldest pi that has every event and call that pi-loop uses.
-pub const MIN_PI_VERSION: &str = "1.2.0";
+/// The oldest pi that pi-loop works with.
+pub const MIN_PI_VERSION: &str = "1.0.3";
 
-/// Whether this version of pi is [`MIN_PI_VERSION`] or later.
-pub fn is_recent_pi(version: &str) -> bool {
-    let numbers =
-        |version: &str| -> Vec<u32> { version.split(['.', '-']).map_while(|n| n.parse().ok()).collect() };
-    numbers(version) >= numbers(MIN_PI_VERSION)
+/// Whether `version`, such as `3.3a`, is `least` or later. Only the numbers count.
+pub fn is_at_least(version: &str, least: &str) -> bool {
+    let numbers = |version: &str| -> Vec<u32> {
+        version.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse().ok()).collect()
+    };
+    numbers(version) >= numbers(least)
 }
 
 #[derive(Debug)]
@@ -46,7 +47,11 @@ pub(crate) enum When {
 impl State {
     /// Whether changes to the tree are the worker's just now.
     fn is_editing(&self) -> bool {
-        self.mode().snapshots && self.is_working() && self.checks.due.is_none()
+        // A plain worker can edit while its checks run. If they finish, the keeper closes its span as it was
+        // before them; if they do not, it is safer to show too much than to hide an edit.
+        let may_edit =
+            self.is_working() && !self.is_closing() || self.mode().plain && self.checks.due.is_some();
+        self.mode().snapshots && may_edit
     }
 
     pub fn snapshot_duty(&self) -> Option<SnapshotDuty> {
@@ -59,21 +64,18 @@ impl State {
             true => return None,
             false => Edge::Close,
         };
-        self.closing_snapshot().map(|duty| SnapshotDuty { edge, ..duty })
+        self.snapshot_of_span(edge)
     }
 
-    pub fn closing_snapshot(&self) -> Option<SnapshotDuty> {
-        self.span.as_ref().map(|span| SnapshotDuty {
-            edge: Edge::Close,
-            turn: span.turn.clone(),
-            round: span.round,
-        })
+    pub fn snapshot_of_span(&self, edge: Edge) -> Option<SnapshotDuty> {
+        self.span.as_ref().map(|span| SnapshotDuty { edge, turn: span.turn.clone(), round: span.round })
     }
 
-    /// The turn whose tools may run, because the tree that it started from is on record.
-    pub fn cleared_turn(&self) -> Option<&str> {
+    /// The tool calls that may run, because the tree that they start from is on record.
+    pub fn cleared_calls(&self) -> Vec<String> {
         let is_recorded = self.span.as_ref().is_some_and(|span| span.turn == self.turn.id);
-        (self.is_working() && (is_recorded || !self.mode().snapshots)).then_some(&self.turn.id)
+        let calls = self.turn.tools.iter().filter(|_| is_recorded || !self.mode().snapshots);
+        calls.map(|(call, _)| call.clone()).collect()
     }
 
     pub fn offer(&self) -> Option<Offer> {
@@ -85,11 +87,20 @@ impl State {
             Phase::Exited => None,
             // A plain worker has no turns to wait for, and no way to be interrupted.
             _ if self.mode().plain => offer(first(&|_| self.checks.due.is_none()), When::Idle),
-            _ if !self.life.pi_version.as_deref().is_some_and(is_recent_pi) => None,
+            _ if !self
+                .life
+                .pi_version
+                .as_deref()
+                .is_some_and(|version| is_at_least(version, MIN_PI_VERSION)) =>
+            {
+                None
+            }
             Phase::Working => offer(urgent, When::Interrupt).or_else(|| {
                 let steers =
                     |queued: &Queued| queued.delivery == Delivery::Steer && queued.origin != Origin::Note;
-                offer(first(&steers), When::Step)
+                // The answer to a ping starts a round of its own, unless pi turns out to go on working.
+                let answers = |queued: &Queued| self.turn.last_ping.is_some_and(|ping| queued.id > ping);
+                offer(first(&steers).filter(|queued| !answers(queued)), When::Step)
             }),
             // The next round must not begin before this one's snapshot and checks are done.
             Phase::Idle if self.span.is_none() && self.checks.due.is_none() => {

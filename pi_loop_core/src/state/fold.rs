@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Kind, Life, Notice, OpenSpan, Phase, Pings, Queued, Round, State, Turn};
-use crate::journal::{Delivery, Edge, Entry, Id, Origin, Record, Snapshot};
+use crate::record::{Delivery, Edge, Entry, Id, Origin, Record, Snapshot};
 use crate::report::Stall;
 
 /// The same call with the same result this many times running is a loop.
@@ -15,7 +15,8 @@ impl State {
             Record::Launched { mode, task } => (self.mode, self.task) = (Some(*mode), task.clone()),
             Record::Starting { terminal } => {
                 self.supersede(|_| true);
-                self.life = Life { terminal: Some(terminal.clone()), ..Life::default() };
+                self.life =
+                    Life { terminal: Some(terminal.clone()), began: Some(entry.time), ..Life::default() };
             }
             Record::Adopted { terminal, logged } => {
                 let terminal = Some(terminal.clone());
@@ -54,7 +55,8 @@ impl State {
             }
 
             Record::Sent { delivery, origin, summary, .. } => {
-                self.queue.push(Queued { id, delivery: *delivery, origin: *origin });
+                let place = if *origin == Origin::Brief { 0 } else { self.queue.len() };
+                self.queue.insert(place, Queued { id, delivery: *delivery, origin: *origin });
                 self.summary = summary.or(self.summary);
                 if *origin != Origin::Note {
                     self.instruct();
@@ -78,7 +80,7 @@ impl State {
 
             Record::Tool { call, text } => {
                 self.progress();
-                self.turn.covered = false;
+                (self.turn.covered, self.turn.last_ping) = (false, None);
                 self.turn.tools.push((call.clone(), text.clone()));
             }
             Record::ToolDone { call, digest } => self.finish_tool(id, call, digest),
@@ -193,7 +195,7 @@ impl State {
         self.queue.retain(|queued| Some(queued.id) != message);
         if origin != Some(Origin::Note) {
             self.life.accepted = true;
-            self.turn.covered = false;
+            (self.turn.covered, self.turn.last_ping) = (false, None);
             self.turn.typed &= message.is_some();
             self.turn.repeats = Default::default();
             if origin != Some(Origin::Fix) {
@@ -219,6 +221,7 @@ impl State {
         self.pings = Pings { raised: true, logged, last: Some(id) };
         self.turn.covered = true;
         let mode = self.mode();
+        self.turn.last_ping = (!mode.plain).then_some(id);
         if mode.checks && mode.plain && self.is_working() {
             (self.checks.due, self.round.verdict) = (Some(id), None);
         }
@@ -265,7 +268,7 @@ impl State {
         }
         let notice = match failure {
             Some(_) => self.notice(id, Kind::Error, failure),
-            None if self.turn.covered || interrupted => return,
+            None if self.turn.covered || interrupted || goes_on && self.turn.last_ping.is_some() => return,
             None => self.notice(id, Kind::Idle, self.round.last_words),
         };
         // With a message waiting, the worker is about to go on: its pause is no news.
@@ -281,7 +284,7 @@ impl State {
         }
         if !self.has_exited() {
             self.end_turn(time, Phase::Exited);
-            (self.life.death, self.life.dialog) = (Some((id, time)), None);
+            (self.life.death, self.life.dialog) = (Some(id), None);
             self.unread.retain(|notice| notice.kind != Kind::Blocked);
             if !self.life.replacing {
                 self.notify(id, Kind::Exited, None);

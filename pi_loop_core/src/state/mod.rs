@@ -11,11 +11,11 @@ use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::duty::{MIN_PI_VERSION, is_recent_pi};
+pub use self::duty::{MIN_PI_VERSION, is_at_least};
 pub(crate) use self::duty::{Offer, SnapshotDuty};
-use crate::journal::{Delivery, Id, Mode, Origin, Stamp};
 use crate::multiplexer::Terminal;
 use crate::name::SessionName;
+use crate::record::{Delivery, Id, Mode, Origin, Stamp};
 use crate::report::{Outcome, Stall, Usage, WorkerState};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,6 +50,7 @@ pub(crate) struct State {
 pub(crate) struct Life {
     pub phase: Phase,
     pub terminal: Option<Terminal>,
+    pub began: Option<Timestamp>,
     /// The keeper has started the worker.
     pub started: bool,
     pub pi_version: Option<String>,
@@ -62,7 +63,7 @@ pub(crate) struct Life {
     pub stopping: bool,
     /// It is being stopped to make room for another, so its death is no news.
     pub replacing: bool,
-    pub death: Option<(Id, Timestamp)>,
+    pub death: Option<Id>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +83,8 @@ pub(crate) struct Turn {
     pub message: Option<Id>,
     /// A ping was sent, and nothing has happened since that the ping could not know of.
     pub covered: bool,
+    /// The ping after which pi has called no tool. What is left of its turn is most likely closing words.
+    pub last_ping: Option<Id>,
     /// The provider's error, if the last request failed.
     pub failure: Option<Id>,
     pub aborted: bool,
@@ -201,6 +204,12 @@ impl State {
         self.life.phase == Phase::Exited
     }
 
+    /// pi has pinged, the call that pinged has returned, and it is only finishing its sentence. The supervisor
+    /// is awake by now, so this time counts as between rounds.
+    pub fn is_closing(&self) -> bool {
+        self.is_working() && self.turn.last_ping.is_some() && self.turn.tools.is_empty()
+    }
+
     /// Whether a message that will start or steer a turn is waiting.
     pub fn has_instruction(&self) -> bool {
         self.queue.iter().any(|queued| queued.origin != Origin::Note)
@@ -244,6 +253,7 @@ impl State {
             _ if self.life.compacting => "compacting",
             Phase::Working if self.mode().plain => "running",
             Phase::Working if self.turn.failure.is_some() => "retrying after a provider error",
+            Phase::Working if self.is_closing() => "closing words",
             Phase::Working => "waiting for the model",
             _ if self.has_instruction() => "taking a message",
             _ if self.turn.aborted => "interrupted",

@@ -8,8 +8,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::duty::When;
 use super::{Kind, Phase, State};
-use crate::journal::{Death, Delivery, Entry, Id, Mode, Origin, Record, Snapshot};
 use crate::multiplexer::Terminal;
+use crate::record::{Death, Delivery, Entry, Id, Mode, Origin, Record, Snapshot};
 use crate::report::{Check, Outcome, Usage};
 
 #[derive(Clone, Copy, Debug)]
@@ -158,7 +158,7 @@ impl World {
 
     fn take(&mut self, step: Step) {
         let (is_working, lives) = (self.state.is_working(), !self.state.has_exited());
-        let runs_tools = self.state.cleared_turn().is_some();
+        let runs_tools = !self.state.cleared_calls().is_empty();
         match step {
             Step::Ping => {
                 let id = self.record(Record::Ping { message: String::new(), logged: 0 });
@@ -171,6 +171,9 @@ impl World {
                 self.deliver(None);
             }
             Step::Tool if runs_tools => {
+                self.record(Record::ToolDone { call: String::new(), digest: self.next.to_string() });
+            }
+            Step::Tool if is_working => {
                 self.record(Record::Tool { call: String::new(), text: String::new() });
                 self.owes_news = true;
             }
@@ -267,7 +270,7 @@ fn a_turns_end_is_silent_only_if_a_ping_covers_it() {
     assert_eq!(after_ping(&[Reply { fails: false }]), None);
     assert_eq!(after_ping(&[Tool]), Some(Outcome::Idle));
     assert_eq!(after_ping(&[Type]), Some(Outcome::Idle));
-    assert_eq!(after_ping(&[Send(Delivery::Steer), Take]), Some(Outcome::Idle));
+    assert_eq!(after_ping(&[Send(Delivery::Steer), Settle, Take]), Some(Outcome::Idle));
     assert_eq!(after_ping(&[Reply { fails: true }, Reply { fails: false }]), Some(Outcome::Idle));
     assert_eq!(after_ping(&[Reply { fails: true }]), Some(Outcome::Error));
 }

@@ -2,18 +2,20 @@
 
 use jiff::Timestamp;
 
-use super::summary::Summary;
 use crate::error::Result;
-use crate::journal::{Death, Journal, Record};
-use crate::observer::Observer;
-use crate::report::{Check, Earlier, Outcome, Ping, Report, Violation};
+use crate::journal::Journal;
+use crate::neighbours;
+use crate::observer::{self, Observer};
+use crate::record::{Death, Record};
+use crate::report::{Check, Outcome, Ping, Report, Violation};
 use crate::secrets::Secrets;
 use crate::settings::Settings;
 use crate::state::{Kind, Notice};
+use crate::summary::Summary;
 
 /// The report on all that is unread, and the record that marks it read.
 pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report, Record)> {
-    let (session, journal) = (&observer.session, &observer.journal);
+    let journal = &observer.journal;
     let (dir, state) = (journal.dir(), journal.view());
     let settings = Settings::find(dir)?.filter(|_| state.mode.is_some());
     let secrets = Secrets::load(dir)?;
@@ -22,15 +24,17 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
     let summary = Summary::since(state.summary, dir, &secrets);
     let entry = |id: Option<u64>| id.map(|id| journal.entry(id).map(|entry| entry.record)).transpose();
 
-    let death = match entry(state.life.death.map(|(id, _)| id))? {
+    let death = match entry(state.life.death)? {
         Some(Record::Exited(death)) => death,
         _ => Death::default(),
     };
     let screen = match (outcome, &state.life.terminal) {
         (Outcome::Exited, _) => death.screen,
         // pi's screen costs thousands of tokens, and only a dialog makes it worth them.
-        (Outcome::Blocked, Some(_)) => session.screen_of(journal).ok().flatten(),
-        (Outcome::Timeout, Some(_)) if state.mode().plain => session.screen_of(journal).ok().flatten(),
+        (Outcome::Blocked, Some(_)) => observer::screen(journal, &*observer.mux).ok().flatten(),
+        (Outcome::Timeout, Some(_)) if state.mode().plain => {
+            observer::screen(journal, &*observer.mux).ok().flatten()
+        }
         _ => None,
     };
     let spoke = state.unread.iter().rev().find(|notice| matches!(notice.kind, Kind::Idle | Kind::Error));
@@ -59,8 +63,8 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
 
     let mut notes: Vec<String> = summary.note.into_iter().collect();
     if let Some(settings) = &settings {
-        notes.extend(settings.git.is_none().then(|| "no diff: not in a git repository".to_owned()));
-        notes.extend(session.sharing_note(state, settings));
+        notes.extend(settings.git.is_none().then(|| "no diff: the folder is not tracked by git".to_owned()));
+        notes.extend(neighbours::note(journal, settings));
     }
     let report = Report {
         session: dir.name().clone(),
@@ -73,12 +77,13 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         doing: state.doing(),
         plain: state.mode().plain,
         pings: pings(journal, &state.unread)?,
-        earlier: earlier(journal, &state.earlier)?,
+        earlier: journal.earlier(&state.earlier)?,
         summary: summary.text,
         message: message.or(death.failure),
         screen,
         exit: death.exit,
         stopped: state.has_exited() && state.life.stopping,
+        interrupted: outcome == Outcome::Idle && state.turn.aborted,
         changes,
         uncovered,
         checks,
@@ -99,24 +104,6 @@ fn pings(journal: &Journal, notices: &[Notice]) -> Result<Vec<Ping>> {
         }
     }
     Ok(pings)
-}
-
-pub(crate) fn earlier(journal: &Journal, notices: &[Notice]) -> Result<Vec<Earlier>> {
-    let told = notices.iter().map(|notice| {
-        let message = notice.words.map(|id| journal.text(id)).transpose()?.unwrap_or_default();
-        Ok(Earlier { time: journal.entry(notice.id)?.time, outcome: notice.kind.outcome(), message })
-    });
-    told.collect()
-}
-
-/// The summary that goes with a ping or a turn's end that is about to be superseded. It must not turn up
-/// in a later round's report. One that is still waiting for its ping must.
-pub(crate) fn superseded_summary(journal: &Journal) -> Result<Summary> {
-    let state = journal.state();
-    if !state.unread.iter().any(|notice| matches!(notice.kind.outcome(), Outcome::Ping | Outcome::Idle)) {
-        return Ok(Summary::default());
-    }
-    Ok(Summary::since(state.summary, journal.dir(), &Secrets::load(journal.dir())?))
 }
 
 fn violations(journal: &Journal) -> Result<Vec<Violation>> {

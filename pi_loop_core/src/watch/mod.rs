@@ -1,7 +1,6 @@
 //! Sleeping until one of several sessions has something to tell.
 
 mod compose;
-mod summary;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,19 +8,19 @@ use std::time::{Duration, Instant};
 
 use camino::Utf8PathBuf;
 
-pub(crate) use self::compose::{earlier, superseded_summary};
 use crate::bell::{Bell, QUICK_RECHECK, Ringer, Rung};
 use crate::error::{Error, Result};
 use crate::helper::bridge;
-use crate::journal::Record;
 use crate::lock::Lock;
 use crate::multiplexer::Multiplexer;
 use crate::observer::Observer;
 use crate::ping::PingProtocol;
+use crate::record::Record;
 use crate::report::{Outcome, Report};
 use crate::session::{Session, Status};
 use crate::settings::{Limits, Settings};
 use crate::state_dir::{Guarded, StateDir};
+use crate::summary::Summary;
 
 const TIMEOUT: Duration = Duration::from_mins(25);
 
@@ -212,10 +211,10 @@ impl Watcher {
                 continue;
             }
             self.bell.listen_to(dir);
-            let mut observer = Observer::new(&session)?;
+            let mut observer = session.observer()?;
             if self.skip_unread {
                 observer.look()?;
-                let summary = superseded_summary(&observer.journal)?.stamp;
+                let summary = Summary::superseded(&observer.journal)?.stamp;
                 observer.journal.record(Record::Skipped { summary })?;
             }
             observer.start_waiting();
@@ -271,9 +270,16 @@ impl Watcher {
     }
 }
 
+impl Session {
+    /// Blocks until there is something to tell, and marks it read. [`Watcher`] has more choices.
+    pub fn watch(&self) -> Result<Report> {
+        Watcher::new([self.clone()]).wait()?.mark_read()?.pop().ok_or(Error::Cancelled)
+    }
+}
+
 impl Watched {
     fn dir(&self) -> &StateDir {
-        self.observer.session.dir()
+        self.observer.journal.dir()
     }
 
     fn is_done(&self) -> bool {

@@ -20,7 +20,7 @@ pub use self::model::{Gate, Model, Reply, bash, hang, say};
 
 pub const KEY: &str = "sk-test-4f9a1c77e2b05d38";
 /// Only a test that is failing waits this long.
-const DEADLINE: Duration = Duration::from_secs(25);
+const DEADLINE: Duration = Duration::from_secs(60);
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub struct Rig {

@@ -3,8 +3,6 @@
 //! A record is written as `\n{…}\n` in one write. The first newline parts it from a torn record before it,
 //! and a reader takes only lines that have their second.
 
-mod record;
-
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -13,12 +11,12 @@ use jiff::Timestamp;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-pub use self::record::Delivery;
-pub(crate) use self::record::{Death, Edge, Entry, Id, Mode, Origin, Record, Snapshot, Stamp};
 use crate::error::{Context, Result};
 use crate::files;
 use crate::lock::Lock;
-use crate::state::State;
+use crate::record::{Entry, Id, Record};
+use crate::report::Earlier;
+use crate::state::{Notice, State};
 use crate::state_dir::{Guarded, StateDir};
 
 const CHECKPOINT: &str = "checkpoint.json";
@@ -147,6 +145,15 @@ impl Journal {
     /// The words of the record `id`.
     pub fn text(&self, id: Id) -> Result<String> {
         Ok(self.entry(id)?.record.into_text())
+    }
+
+    /// What these notices would have told.
+    pub fn earlier(&self, notices: &[Notice]) -> Result<Vec<Earlier>> {
+        let told = notices.iter().map(|notice| {
+            let message = notice.words.map(|id| self.text(id)).transpose()?.unwrap_or_default();
+            Ok(Earlier { time: self.entry(notice.id)?.time, outcome: notice.kind.outcome(), message })
+        });
+        told.collect()
     }
 
     /// Visits the records from `from` on of these types, or of all if none is named. Returns where to go on from.

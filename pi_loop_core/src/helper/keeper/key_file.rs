@@ -42,7 +42,7 @@ pub(super) fn source(path: &Utf8Path) -> Result<Variables> {
     let output = output.map_err(|error| Error::program("sh", error))?;
     if !output.status.success() || output.stdout.is_empty() {
         let line = String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or("1").to_owned();
-        let remedy = "write NAME=value, with no space around `=` and with each quote closed";
+        let remedy = "it must be NAME=value, with no space around `=` and each quote closed, or a command that succeeds in sh";
         return Err(Error::input(what, format!("is broken at line {line}; {remedy}")));
     }
     let (mut variables, _) = environment::parse(&output.stdout[..]).cannot("source", path)?;

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use rustix::termios::{self, LocalModes};
 
-use super::bridge::Inbox;
-use super::checks::{self, Run};
-use super::keeper::Keeper;
+use super::Keeper;
+use super::verdict::Checking;
 use crate::error::{Error, Result};
-use crate::journal::{Id, Record};
+use crate::helper::bridge::Inbox;
 use crate::lock::Lock;
 use crate::multiplexer::Terminal;
 use crate::ping::PingProtocol;
+use crate::record::{Id, Record};
 use crate::report::Outcome;
 use crate::state_dir::Guarded;
 use crate::tmux::Tmux;
-use crate::{callback, git, text};
+use crate::{callback, rounds, text};
 
 /// How long a ping waits for the turn to end and its checks to start.
 const PING_PATIENCE: Duration = Duration::from_secs(30);
@@ -27,23 +27,17 @@ const LONGEST_LINE: usize = if cfg!(target_os = "linux") { 4095 } else { 1023 };
 /// What the keeper remembers between one look at the journal and the next.
 pub(super) struct Duties {
     inbox: Inbox,
-    /// The running checks, the record that called for them, and whether their process has ended.
-    checks: Option<(Run, Id, bool)>,
+    pub checks: Option<Checking>,
     held_ping: Option<(Id, Instant)>,
     /// Nothing before this calls back.
     called_through: Id,
-    last_tree: Option<String>,
     resized: Instant,
 }
 
 impl Duties {
     pub fn after(called_through: Id) -> Duties {
         let (inbox, resized) = (Inbox::default(), Instant::now());
-        Duties { inbox, checks: None, held_ping: None, called_through, last_tree: None, resized }
-    }
-
-    pub fn checks_pid(&self) -> Option<u32> {
-        self.checks.as_ref().map(|(run, ..)| run.pid())
+        Duties { inbox, checks: None, held_ping: None, called_through, resized }
     }
 
     /// How long the keeper may sleep if nothing happens.
@@ -73,18 +67,6 @@ impl Keeper<'_> {
         }
     }
 
-    pub fn note_exit_of(&mut self, pid: u32) {
-        if let Some((run, _, has_ended)) = &mut self.duties.checks {
-            *has_ended |= run.pid() == pid;
-        }
-    }
-
-    pub fn cancel_checks(&mut self) {
-        if let Some((run, ..)) = self.duties.checks.take() {
-            run.cancel();
-        }
-    }
-
     pub fn begin_plain_turn(&mut self, message: Option<Id>) -> Result<()> {
         self.journal.record(Record::Began { turn: self.journal.offset().to_string(), message })?;
         self.take_snapshots()
@@ -93,50 +75,10 @@ impl Keeper<'_> {
     fn take_snapshots(&mut self) -> Result<()> {
         loop {
             // First, so that a check that nobody waits for any more writes nothing into the next span.
-            if self
-                .duties
-                .checks
-                .as_ref()
-                .is_some_and(|(_, of, _)| Some(*of) != self.journal.state().checks.due)
-            {
-                self.cancel_checks();
-            }
+            self.cancel_stale_checks();
             let Some(duty) = self.journal.state().snapshot_duty() else { return Ok(()) };
-            let record = git::snapshot_record(&self.journal, &self.settings, duty);
-            if let Record::Snapshot(snapshot) = &record {
-                self.duties.last_tree.clone_from(&snapshot.tree);
-            }
-            self.journal.record(record)?;
+            self.journal.record(Record::Snapshot(rounds::snapshot(&self.journal, &self.settings, duty)))?;
         }
-    }
-
-    fn run_checks(&mut self) -> Result<()> {
-        let Some(of) = self.journal.state().checks.due else { return Ok(()) };
-        let results = match self.duties.checks.take() {
-            Some((run, _, true)) => run.results(),
-            Some(running) => {
-                self.duties.checks = Some(running);
-                return Ok(());
-            }
-            None => match Run::start(&self.helper, self.journal.dir(), None) {
-                Ok(run) => {
-                    self.duties.checks = Some((run, of, false));
-                    return Ok(());
-                }
-                Err(error) => Err(error),
-            },
-        };
-        let may_fix = results.is_ok() && self.journal.state().may_fix(self.settings.fixes);
-        let checks = results.unwrap_or_else(|error| checks::all_failed(&self.settings, &error));
-        let fix = checks::fix_request(&checks).filter(|_| may_fix);
-        // A plain worker may have gone on editing, and its edits cannot be told from the checks'.
-        let touched = match self.duties.last_tree.as_deref().filter(|_| self.settings.plain) {
-            Some(tree) => git::touched_since(self.journal.dir(), &self.settings, tree).unwrap_or_default(),
-            None => Vec::new(),
-        };
-        let uncovered =
-            touched.iter().map(|path| self.secrets.mask(&format!("{path} (changed while checks ran)")));
-        self.journal.record(Record::Checked { of, checks, fix, uncovered: uncovered.collect() }).map(drop)
     }
 
     fn hand_over(&mut self) -> Result<()> {

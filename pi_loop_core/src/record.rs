@@ -182,6 +182,8 @@ pub enum Delivery {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Origin {
+    /// It goes before all others.
+    Brief,
     Supervisor,
     /// A failed check, which goes on with the same round.
     Fix,

@@ -24,7 +24,7 @@ const TABLE: &[Group] = &[
         instead: "The tree holds other people's uncommitted work. To take back a change of yours, edit the file; \
             `git show HEAD:PATH` prints the committed version.",
         commands: "git checkout, git switch, git restore, git reset, git stash, git clean, git rm, \
-            git checkout-index, git read-tree, git sparse-checkout, git submodule, git prune",
+            git checkout-index, git read-tree, git sparse-checkout, git submodule, git prune, git gc --prune=now",
     },
     Group {
         never: "SSH to production or any other machine",
@@ -39,7 +39,7 @@ const TABLE: &[Group] = &[
             kubectl rollout restart, kubectl rollout undo, helm install, helm upgrade, helm uninstall, helm rollback, \
             terraform destroy, tofu apply, tofu destroy, pulumi up, pulumi destroy, npm unpublish, pnpm publish, \
             yarn publish, yarn npm publish, bun publish, twine upload, poetry publish, uv publish, gem push, \
-            docker image push, docker compose push, podman push, fly deploy, flyctl deploy, vercel deploy, \
+            docker build --push, docker buildx build --push, docker image push, docker compose push, podman push, fly deploy, flyctl deploy, vercel deploy, \
             vercel --prod, netlify deploy, wrangler deploy, firebase deploy, serverless deploy, cdk deploy, \
             sam deploy, gcloud app deploy, gcloud run deploy, gcloud functions deploy, aws cloudformation deploy, \
             gh pr create, gh pr merge, gh pr checkout, gh release create",
@@ -73,7 +73,7 @@ pub struct Guardrails {
 }
 
 /// Why a command is blocked.
-pub(super) struct Rule<'a> {
+pub(crate) struct Rule<'a> {
     pub command: &'a str,
     pub instead: &'static str,
     pub is_built_in: bool,
@@ -81,7 +81,7 @@ pub(super) struct Rule<'a> {
 
 impl Guardrails {
     /// The rules that `program` breaks with these arguments.
-    pub(super) fn broken_by<'a>(
+    pub(crate) fn broken_by<'a>(
         &'a self,
         program: &'a str,
         arguments: &'a [String],
@@ -91,7 +91,7 @@ impl Guardrails {
     }
 
     /// The programs that some rule is about.
-    pub(super) fn programs(&self) -> BTreeSet<&str> {
+    pub(crate) fn programs(&self) -> BTreeSet<&str> {
         let in_force = self.rules().filter(|rule| !self.lifts(rule.command));
         in_force.filter_map(|rule| rule.command.split_whitespace().next()).collect()
     }

@@ -5,8 +5,11 @@ use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::OFlags;
 
+use crate::error::Result;
 use crate::files;
-use crate::journal::Stamp;
+use crate::journal::Journal;
+use crate::record::Stamp;
+use crate::report::Outcome;
 use crate::secrets::Secrets;
 use crate::state_dir::StateDir;
 use crate::text::TEXT_LIMIT;
@@ -20,6 +23,16 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
+    /// The summary that goes with a ping or a turn's end that is about to be superseded. It must not turn up
+    /// in a later round's report. One that is still waiting for its ping must.
+    pub fn superseded(journal: &Journal) -> Result<Summary> {
+        let state = journal.state();
+        if !state.unread.iter().any(|notice| matches!(notice.kind.outcome(), Outcome::Ping | Outcome::Idle)) {
+            return Ok(Summary::default());
+        }
+        Ok(Summary::since(state.summary, journal.dir(), &Secrets::load(journal.dir())?))
+    }
+
     /// The summary, unless it is still the one that was `shown`.
     pub fn since(shown: Option<Stamp>, dir: &StateDir, secrets: &Secrets) -> Summary {
         let path = dir.summary();

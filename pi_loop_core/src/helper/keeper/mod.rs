@@ -3,6 +3,10 @@
 //! tmux's own hooks miss deaths and know nothing of orphans. The keeper sees every death, with its status and
 //! its screen, and holds a lock as its own sign of life.
 
+mod duties;
+mod key_file;
+mod verdict;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,15 +19,17 @@ use rustix::process::{Signal, WaitOptions, WaitStatus};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::duties::Duties;
-use super::{bridge, key_file};
+use self::duties::Duties;
+use super::bridge;
 use crate::bell::Bell;
 use crate::environment::{self, Variables};
 use crate::error::{Context, Error, Result};
-use crate::journal::{Death, Journal, Record};
+use crate::journal::Journal;
 use crate::lock::Lock;
 use crate::multiplexer::{Multiplexer, Terminal};
-use crate::processes::{self, Sweep};
+use crate::ping::PingProtocol;
+use crate::processes::{self, Listing, Sweep};
+use crate::record::{Death, Record};
 use crate::report::Exit;
 use crate::secrets::{MIN_CHARS, Secrets};
 use crate::settings::Settings;
@@ -35,14 +41,21 @@ const GRACE: Duration = Duration::from_secs(2);
 /// Linux takes no argument of more than 128 KiB.
 const LONGEST_PROMPT: usize = 100_000;
 
-pub(super) struct Keeper<'a> {
-    pub journal: Journal,
-    pub settings: Settings,
-    pub secrets: Secrets,
-    pub mux: &'a dyn Multiplexer,
-    pub terminal: Terminal,
-    pub helper: PathBuf,
-    pub duties: Duties,
+struct Keeper<'a> {
+    journal: Journal,
+    settings: Settings,
+    secrets: Secrets,
+    mux: &'a dyn Multiplexer,
+    terminal: Terminal,
+    helper: PathBuf,
+    duties: Duties,
+}
+
+/// What there was just before we ended the worker.
+#[derive(Default)]
+struct LastLook {
+    screen: Option<String>,
+    descendants: Listing,
 }
 
 pub(super) fn run(dir: &StateDir, mux: &dyn Multiplexer, helper: PathBuf) -> Result<()> {
@@ -132,18 +145,15 @@ impl Keeper<'_> {
         let mut worker = Some(worker);
         loop {
             let must_go = must_go.load(Ordering::SeqCst);
-            let mut screen = None;
+            let mut look = None;
             if must_go {
                 self.cancel_checks();
-                if let Some(pid) = worker {
-                    screen = self.screen();
-                    end(pid);
-                }
+                look = worker.map(|worker| self.end(worker));
             }
             while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
                 let pid = pid.as_raw_nonzero().get().cast_unsigned();
                 if worker.take_if(|worker| *worker == pid).is_some() {
-                    self.bury(status, screen.take(), must_go);
+                    self.bury(status, look.take().unwrap_or_default(), must_go);
                 }
                 self.note_exit_of(pid);
             }
@@ -160,22 +170,34 @@ impl Keeper<'_> {
         }
     }
 
-    fn bury(&mut self, status: WaitStatus, screen: Option<String>, at_once: bool) {
-        // Before the closing snapshot: a command that outlives pi goes on editing the repository.
+    fn with_descendants(&self, action: impl FnOnce(&Sweep) -> Listing) -> Listing {
         let mark = environment::mark(&self.settings);
         let marked = (!cfg!(target_os = "linux")).then_some(mark.as_str());
-        let sweep = Sweep {
-            children: true,
-            marked,
-            spare: &self.settings.spare,
-            spare_pid: self.duties.checks_pid(),
-        };
-        let ended =
-            sweep.run().iter().map(|command| text::one_line(&self.secrets.mask(command), 200)).collect();
+        action(&Sweep { children: true, marked, spare: &self.settings.spare, spare_pid: self.checks_pid() })
+    }
+
+    fn end(&self, worker: u32) -> LastLook {
+        // Looked at first, because pi ends its own commands and clears its screen as it goes.
+        let mut look =
+            LastLook { screen: self.screen(), descendants: self.with_descendants(|sweep| sweep.find()) };
+        look.descendants.remove(&worker);
+        processes::signal(worker, Signal::TERM);
+        if !processes::ends_within(worker, GRACE) {
+            processes::signal(worker, Signal::KILL);
+            processes::ends_within(worker, GRACE);
+        }
+        look
+    }
+
+    fn bury(&mut self, status: WaitStatus, look: LastLook, at_once: bool) {
+        let LastLook { screen, mut descendants } = look;
+        // Before the closing snapshot: a command that outlives pi goes on editing the repository.
+        descendants.extend(self.with_descendants(|sweep| sweep.run()));
+        let ended = self.secrets.mask_commands(descendants.into_values());
         let exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
         let screen = screen.or_else(|| self.screen());
         // A script's last ping belongs before its death.
-        let _ = crate::ping::PingProtocol::reconcile(&mut self.journal);
+        let _ = PingProtocol::reconcile(&mut self.journal);
         let _ = self.journal.record(Record::Exited(Death { exit, screen, ended, failure: None, at_once }));
     }
 
@@ -189,12 +211,4 @@ impl Keeper<'_> {
 fn secret(key: &Variables) -> impl Iterator<Item = (String, &[u8])> {
     let long = key.iter().filter(|(_, value)| value.to_string_lossy().chars().count() >= MIN_CHARS);
     long.map(|(name, value)| (name.display().to_string(), value.as_bytes()))
-}
-
-fn end(worker: u32) {
-    processes::signal(worker, Signal::TERM);
-    if !processes::ends_within(worker, GRACE) {
-        processes::signal(worker, Signal::KILL);
-        processes::ends_within(worker, GRACE);
-    }
 }

@@ -157,3 +157,10 @@ fn the_readme_has_the_demos_real_transcript() {
         include_str!("../../README.md").split("```console\n").nth(1).unwrap().split("```").next().unwrap();
     assert_eq!(steady(&Rig::new().ok(example("demo").as_str())), steady(transcript));
 }
+
+/// Fails to compile if a public type stops being `Send`.
+const _: fn() = || {
+    fn is_send<T: Send>() {}
+    is_send::<(Session, SessionBuilder, Watcher, Wake, Canceller, Report, Status, Error, PingProtocol, Tmux)>(
+    );
+};

@@ -169,8 +169,8 @@ impl Soak {
         }
     }
 
-    /// Checks a session's ledger, and returns how many messages reached pi's model twice.
-    fn audit(&self, name: &str, ledger: Ledger) -> (Ledger, usize) {
+    /// Checks a session's ledger, and returns how many of its messages were repeated, and how many never read.
+    fn audit(&self, name: &str, ledger: Ledger) -> (Ledger, usize, usize) {
         let (ledger, is_pi) = (Mutex::new(ledger), name.starts_with("pi"));
         until("the session to come to rest", || {
             let report = self.watch(name, &ledger)?;
@@ -204,7 +204,7 @@ impl Soak {
             "{name} lost {lost} messages"
         );
         assert!(twice <= if is_pi { ledger.restarts } else { 0 }, "{name} got {twice} messages twice");
-        (ledger, twice)
+        (ledger, twice, lost)
     }
 }
 
@@ -251,10 +251,11 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
         rig.ok("ls -A ../state; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache'; true"),
         ""
     );
-    let sum = |count: fn(&(Ledger, usize)) -> usize| audits.iter().map(count).sum::<usize>();
+    let sum = |count: fn(&(Ledger, usize, usize)) -> usize| audits.iter().map(count).sum::<usize>();
     println!(
         "seed {seed}, {:.0?}: {:?} pings and {:?} messages acknowledged ({} to pi); {} restarts; kills {:?}; \
-         {} pings printed by a watcher that was then killed; {} messages repeated",
+         {} pings printed by a watcher that was then killed; {} messages repeated; \
+         {} died unread with a plain worker",
         start.elapsed(),
         soak.pings,
         soak.messages,
@@ -264,10 +265,11 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
             .filter(|(name, _)| name.starts_with("pi"))
             .map(|(_, a)| a.0.acknowledged_messages.len())
             .sum::<usize>(),
-        sum(|(ledger, _)| ledger.restarts),
+        sum(|(ledger, ..)| ledger.restarts),
         soak.kills.lock().unwrap(),
-        sum(|(ledger, _)| ledger.half_reported.len()),
-        sum(|(_, twice)| *twice),
+        sum(|(ledger, ..)| ledger.half_reported.len()),
+        sum(|(_, twice, _)| *twice),
+        sum(|(.., unread)| *unread),
     );
 }
 

@@ -85,7 +85,9 @@ impl Session {
         let (mut bell, start) = (None, Instant::now());
         while let Some(ahead) = observer.journal.state().queue.iter().position(|queued| queued.id == id) {
             let state = observer.journal.state();
-            if !is_imminent(state, delivery) || start.elapsed() > PATIENCE {
+            if state.has_exited() && state.mode().plain {
+                return Err(self.refuse("exited before the message was typed; launch it again"));
+            } else if !is_imminent(state, delivery) || start.elapsed() > PATIENCE {
                 return Ok(Receipt::Queued(obstacle(state, ahead, delivery)));
             }
             match &bell {

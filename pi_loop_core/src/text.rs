@@ -30,7 +30,7 @@ pub(crate) fn check_size(bytes: usize, what: &str) -> Result<()> {
 
 /// A file's text without the BOM and the CRs that some editors add.
 pub(crate) fn as_typed(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// `text` without the control characters that a terminal would obey. Tabs and newlines stay.

@@ -226,7 +226,7 @@ fn the_environment_is_the_launchers_less_what_is_private() {
 #[test]
 fn the_key_file_is_sourced_as_a_shell_would() {
     let rig = Rig::new();
-    let file = "\u{feff}# it's a comment\r\nexport A='x y'\r\n\r\nB=\"$(echo made) $A\"\r\nif true; then\r\n  C='two\r\nlines'\r\nfi\r\n[ -e /none ] && D=1\r\nE=a\\\r\nb";
+    let file = "\u{feff}# it's a comment\rexport A='x y'\r\n\r\nB=\"$(echo made) $A\"\r\nif true; then\r\n  C='two\r\nlines'\r\nfi\r\n[ -e /none ] && D=1\r\nE=a\\\r\nb";
     rig.write("~/.myserver/deepseek.env", file);
     rig.plain("fix", "", r#"echo "$A|$B|$C|$D|$E" > seen"#);
     rig.watch(6, "fix");

@@ -1,12 +1,13 @@
 //! A [`Multiplexer`] on bare pseudo-terminals, written against the public API alone.
 //!
-//! Each terminal has a folder and a small host process, which copies the terminal's output into the file
-//! `screen`, and what it is sent on the socket `input` into the terminal. A name is a link to such a folder.
+//! Each terminal has a folder and a small host process, which listens on the socket `input` there. It types
+//! what a caller sends, and answers with all of the terminal's output. A name is a link to such a folder.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,6 +17,7 @@ use std::process::{self, Command, Stdio};
 use std::{env, thread};
 
 use pi_loop_core::{Error, Multiplexer, Result, SessionName, Terminal};
+use rustix::event::{self, PollFd, PollFlags};
 use rustix::process::{Pid, Signal};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, Winsize};
@@ -31,9 +33,13 @@ fn failure(error: io::Error) -> Error {
     Error::Program { program: "the pty host".into(), message: error.to_string() }
 }
 
-/// Connects to the terminal's host; `None` if that is gone.
-fn connect(folder: impl AsRef<Path>) -> Option<UnixStream> {
-    UnixStream::connect(folder.as_ref().join("input")).ok()
+/// Has the terminal's host type `keys`, and returns the screen; `None` if it is gone.
+fn ask(folder: impl AsRef<Path>, keys: &str) -> Option<String> {
+    let (mut host, mut screen) = (UnixStream::connect(folder.as_ref().join("input")).ok()?, Vec::new());
+    host.write_all(keys.as_bytes()).and_then(|()| host.shutdown(Shutdown::Write)).ok()?;
+    // A host that is typed into may exit before it can answer.
+    let _ = host.read_to_end(&mut screen);
+    Some(pi_loop_core::printable(&String::from_utf8_lossy(&screen)))
 }
 
 impl Multiplexer for Pty {
@@ -68,7 +74,7 @@ impl Multiplexer for Pty {
 
     fn find(&self, name: &SessionName) -> Result<Option<Terminal>> {
         let folder =
-            fs::read_link(self.folder.join(name.as_str())).ok().filter(|folder| connect(folder).is_some());
+            fs::read_link(self.folder.join(name.as_str())).ok().filter(|folder| ask(folder, "").is_some());
         Ok(folder.and_then(|folder| {
             let pid = fs::read_to_string(folder.join("pid")).ok()?.parse().ok()?;
             Some(Terminal { pid, handle: folder.display().to_string() })
@@ -76,19 +82,15 @@ impl Multiplexer for Pty {
     }
 
     fn capture(&self, terminal: &Terminal) -> Result<Option<String>> {
-        let read = |_| fs::read(Path::new(&terminal.handle).join("screen")).map_err(failure);
-        Ok(connect(&terminal.handle)
-            .map(read)
-            .transpose()?
-            .map(|bytes| pi_loop_core::printable(&String::from_utf8_lossy(&bytes))))
+        Ok(ask(&terminal.handle, ""))
     }
 
     fn submit(&self, terminal: &Terminal, text: &str) -> Result<bool> {
-        Ok(connect(&terminal.handle).is_some_and(|mut input| write!(input, "{text}\r").is_ok()))
+        Ok(ask(&terminal.handle, &format!("{text}\r")).is_some())
     }
 
     fn end(&self, terminal: &Terminal) -> Result<()> {
-        if let Some(pid) = connect(&terminal.handle).and(Pid::from_raw(terminal.pid.cast_signed())) {
+        if let Some(pid) = ask(&terminal.handle, "").and(Pid::from_raw(terminal.pid.cast_signed())) {
             let _ = rustix::process::kill_process(pid, Signal::HUP);
             let _ = fs::remove_file(Path::new(&terminal.handle).join("input"));
         }
@@ -119,8 +121,7 @@ fn host(folder: &Path, command: &[OsString]) -> io::Result<()> {
         &tty,
         Winsize { ws_row: Terminal::ROWS, ws_col: Terminal::COLUMNS, ws_xpixel: 0, ws_ypixel: 0 },
     )?;
-    let (input, mut screen) =
-        (UnixListener::bind(folder.join("input"))?, File::create(folder.join("screen"))?);
+    let input = UnixListener::bind(folder.join("input"))?;
 
     let mut leader = Command::new(env::current_exe()?);
     leader.arg("--leader").args(command).env("TERM", "dumb");
@@ -128,15 +129,21 @@ fn host(folder: &Path, command: &[OsString]) -> io::Result<()> {
     fs::write(folder.join("pid"), leader.id().to_string())?;
     writeln!(io::stdout(), "{}", leader.id())?;
 
-    let (mut output, mut keyboard) = (master.try_clone()?, master);
-    thread::spawn(move || io::copy(&mut output, &mut screen));
-    thread::spawn(move || {
-        for mut sender in input.incoming().flatten() {
-            let mut text = Vec::new();
-            let _ = sender.read_to_end(&mut text).and_then(|_| keyboard.write_all(&text));
+    thread::spawn(move || process::exit(leader.wait().is_err().into()));
+
+    rustix::io::ioctl_fionbio(&master, true)?;
+    input.set_nonblocking(true)?;
+    let mut screen = Vec::new();
+    loop {
+        event::poll(&mut [PollFd::new(&master, PollFlags::IN), PollFd::new(&input, PollFlags::IN)], None)?;
+        let caller = input.accept();
+        // After the call has come, so that the answer has all that was written before it.
+        let _ = (&master).read_to_end(&mut screen);
+        if let Ok((mut caller, _)) = caller {
+            let typed = io::read_to_string(&caller).and_then(|keys| (&master).write_all(keys.as_bytes()));
+            let _ = typed.and_then(|()| caller.write_all(&screen));
         }
-    });
-    leader.wait().map(drop)
+    }
 }
 
 fn lead(program: &OsStr, arguments: &[OsString]) -> io::Result<()> {

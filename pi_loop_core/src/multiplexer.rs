@@ -50,7 +50,8 @@ pub trait Multiplexer: Send + Sync {
     /// Not being able to tell is an error, never `None`.
     fn find(&self, name: &SessionName) -> Result<Option<Terminal>>;
 
-    /// What the terminal shows, as plain text; `None` if it is gone.
+    /// What the terminal shows, as plain text, with all that was written to it before the call; `None` if it
+    /// is gone.
     fn capture(&self, terminal: &Terminal) -> Result<Option<String>>;
 
     /// Types `text` as text, then presses Enter once. Returns false, having typed nothing, if the terminal

@@ -108,12 +108,11 @@ impl Observer {
         self.journal.refresh()?;
         let adopted = if self.has_looked { None } else { self.adoption()? };
         let (state, is_first_look) = (self.journal.state(), !self.has_looked);
-        let lives = match (&state.life.terminal, state.mode) {
-            _ if state.has_exited() => false,
-            // The first look also rules out a process that merely has the same id.
-            (Some(terminal), None) => {
-                !processes::ends_within(terminal.pid, Duration::ZERO)
-                    && (!is_first_look || self.mux.capture(terminal)?.is_some())
+        // A script's worker has no lock, and a cleaner of `/tmp` can take a keeper's. The first look also rules
+        // out a process that merely has the same id.
+        let lives = match state.life.terminal.as_ref().filter(|_| !state.has_exited()) {
+            Some(terminal) if !processes::ends_within(terminal.pid, Duration::ZERO) => {
+                !is_first_look || self.mux.capture(terminal)?.is_some()
             }
             _ => false,
         };

@@ -179,6 +179,8 @@ fn state_that_a_cleaner_has_thinned_out_can_be_launched_over_and_purged() {
     let rig = puppet();
     rig.ok("pi-loop stop fix; find ../state -type f -delete");
     rig.puppet("fix", "");
+    rig.ok("rm ../state/fix/.pi-loop/keeper.lock");
+    assert_eq!(rig.status("fix")["state"], "working");
     rig.ok("pi-loop stop fix; find ../state -name '*.lock' -delete; pi-loop stop fix --purge; test ! -e ../state/fix");
 }
 

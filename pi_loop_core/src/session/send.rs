@@ -124,8 +124,9 @@ fn is_imminent(state: &State, delivery: Delivery) -> bool {
     let is_beginning = state.queue.iter().any(|queued| Some(queued.id) == state.turn.message);
     match life.phase {
         Phase::Exited => false,
+        _ if is_beginning => true,
         _ if is_held_up => false,
-        Phase::Working => delivery == Delivery::Now || state.mode().plain || is_beginning,
+        Phase::Working => delivery == Delivery::Now || state.mode().plain,
         Phase::Starting | Phase::Idle => true,
     }
 }

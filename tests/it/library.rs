@@ -83,7 +83,20 @@ fn tmux_keeps_the_multiplexer_contract() {
         rig
     };
     let rigs = || vec![with(installed("tmux")), with(tool("tmux-3.6/bin/tmux"))];
-    inside("tmux_keeps_the_multiplexer_contract", rigs, || keeps_the_contract(&Tmux::default()));
+    inside("tmux_keeps_the_multiplexer_contract", rigs, || {
+        keeps_the_contract(&Tmux::default());
+
+        // Pasting into a dead pane would crash the server of tmux 3.3a.
+        let sh = |line: &str| std::process::Command::new("sh").args(["-c", line]).status().unwrap().success();
+        until("a session", || {
+            sh("tmux new -d -s dead 'head -n 1' \\; set -w remain-on-exit on").then_some(())
+        });
+        let dead = Tmux::default().find(&"dead".parse().unwrap()).unwrap().unwrap();
+        assert!(Tmux::default().submit(&dead, "die").unwrap());
+        until("its death", || sh("tmux display -p -t dead: '#{pane_dead}' | grep -q 1").then_some(()));
+        assert!(!Tmux::default().submit(&dead, "lost").unwrap());
+        assert!(sh("tmux has-session -t dead && ! tmux list-buffers | grep ."));
+    });
 }
 
 #[test]

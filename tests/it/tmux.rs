@@ -208,3 +208,17 @@ fn ctrl_c_goes_to_the_worker_and_not_to_its_keeper() {
         );
     });
 }
+
+#[test]
+fn a_terminal_that_goes_while_a_message_is_typed_is_a_death() {
+    let rig = Rig::new();
+    let tmux = installed("tmux");
+    // Deaf to the hang-up, which reaches the keeper's whole process group.
+    rig.program(
+        "tmux",
+        &format!("trap '' HUP; case $* in *load-buffer*) {tmux} kill-server; esac; exec {tmux} \"$@\""),
+    );
+    rig.plain("fix", "", "sleep 600");
+    rig.fails("pi-loop send fix hello", "exited before the message was typed");
+    assert_eq!(rig.watch(6, "fix")["message"], json!(null));
+}

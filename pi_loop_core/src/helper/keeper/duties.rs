@@ -92,9 +92,13 @@ impl Keeper<'_> {
         let typed = if in_line_mode && text.lines().any(|line| line.len() > LONGEST_LINE) {
             Err(format!("the worker's terminal takes no line over {LONGEST_LINE} bytes; name a file instead"))
         } else {
-            self.begin_plain_turn(Some(message))?;
+            if self.journal.state().turn.message != Some(message) {
+                self.begin_plain_turn(Some(message))?;
+            }
             match self.mux.submit(&self.terminal, &text) {
                 Ok(true) => Ok(()),
+                // The hang-up is on its way, and the death is the news.
+                _ if matches!(self.mux.capture(&self.terminal), Ok(None)) => return Ok(()),
                 Ok(false) => Err("the worker's terminal takes no input".to_owned()),
                 Err(error) => Err(error.to_string()),
             }

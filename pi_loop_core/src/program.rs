@@ -51,7 +51,7 @@ pub(crate) fn run(command: &mut Command, input: &[u8], limit: Option<Duration>) 
     thread::spawn(move || sender.send(child.wait_with_output()));
     result.recv_timeout(limit).unwrap_or_else(|_| {
         processes::signal(pid, Signal::KILL);
-        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:?}")))
+        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:.1?}")))
     })
 }
 

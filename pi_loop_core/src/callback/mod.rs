@@ -7,7 +7,7 @@ mod input_box;
 
 use std::io::Read;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
@@ -21,8 +21,8 @@ use crate::tmux::{Pane, Tmux};
 use crate::{files, program, text};
 
 const AGENTS: &[&str] = &["claude", "codex", "pi"];
-/// For each of the four programs that a callback runs, so that all of it takes under two seconds.
-const PATIENCE: Duration = Duration::from_millis(450);
+/// For all that a callback runs, so that `pi-notify` takes under two seconds.
+const PATIENCE: Duration = Duration::from_millis(1900);
 const PIN: &str = "callback.json";
 
 /// The pane behind a `claude-target` that we wrote. It stays the same pane when windows are renumbered.
@@ -77,19 +77,19 @@ fn submit(
     tmux: &Tmux,
     agents: &[String],
 ) -> Result<Option<String>> {
-    let tmux = tmux.clone().patience(PATIENCE);
+    let deadline = Instant::now() + PATIENCE;
+    let tmux = tmux.clone().deadline(deadline);
     let pane = match files::load::<Pin>(&dir.private(PIN))? {
         Some(pin) if pin.target == target => Some(tmux.pane(&pin.terminal)?),
         _ => tmux.pane_named(target)?,
     };
-    let Some((pane, view)) =
-        pane.map(|pane| look(&pane).map(|view| view.map(|v| (pane, v)))).transpose()?.flatten()
-    else {
-        return Ok(Some(format!("there is no pane `{target}`")));
-    };
-    Ok(if !runs_an_agent(&view.tty, agents)? {
+    let missing = Some(format!("there is no pane `{target}`"));
+    let Some(pane) = pane else { return Ok(missing) };
+    let Some(tty) = pane.run("1", "display -p -t {pane} '#{pane_tty}'")? else { return Ok(missing) };
+    // The screen is looked at last, because it is what changes from one moment to the next.
+    Ok(if !runs_an_agent(tty.trim(), agents, deadline)? {
         Some(format!("the foreground job in `{target}` is not an agent"))
-    } else if !input_box::is_empty(&view.screen, view.cursor_row) {
+    } else if !shows_an_empty_box(&pane)? {
         Some(format!("`{target}` shows a draft or a dialog, not an empty input box"))
     } else if !pane.submit(line)? {
         Some(format!("`{target}` takes no input"))
@@ -98,27 +98,18 @@ fn submit(
     })
 }
 
-struct View {
-    tty: String,
-    cursor_row: usize,
-    /// With its colours and styles.
-    screen: String,
-}
-
-fn look(pane: &Pane) -> Result<Option<View>> {
-    let commands = "display -p -t {pane} '#{cursor_y} #{pane_tty}' ; capture-pane -p -e -t {pane}";
-    Ok(pane.run("1", commands)?.and_then(|reply| {
-        let (head, screen) = reply.split_once('\n')?;
-        let (row, tty) = head.split_once(' ')?;
-        Some(View { tty: tty.to_owned(), cursor_row: row.parse().ok()?, screen: screen.to_owned() })
-    }))
+fn shows_an_empty_box(pane: &Pane) -> Result<bool> {
+    let reply = pane.run("1", "display -p -t {pane} '#{cursor_y}' ; capture-pane -p -e -t {pane}")?;
+    let view = reply.as_deref().and_then(|reply| reply.split_once('\n'));
+    Ok(view.is_some_and(|(row, screen)| row.parse().is_ok_and(|row| input_box::is_empty(screen, row))))
 }
 
 /// Asks for the terminal's foreground process group: `pane_current_command` is wrong for wrapped programs.
-fn runs_an_agent(tty: &str, more: &[String]) -> Result<bool> {
+fn runs_an_agent(tty: &str, more: &[String], deadline: Instant) -> Result<bool> {
     let mut ps = Command::new("ps");
     ps.args(["-o", "pgid=,tpgid=,args=", "-t", tty]);
-    let listing = program::run(&mut ps, b"", Some(PATIENCE)).map_err(|error| Error::program("ps", error))?;
+    let listing = program::run(&mut ps, b"", Some(deadline.saturating_duration_since(Instant::now())))
+        .map_err(|error| Error::program("ps", error))?;
     let is_agent = |name: &str| AGENTS.contains(&name) || more.iter().any(|agent| agent == name);
     Ok(String::from_utf8_lossy(&listing.stdout).lines().any(|line| {
         let words = line.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word));

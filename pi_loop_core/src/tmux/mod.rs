@@ -5,7 +5,7 @@ mod pane;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use camino::Utf8PathBuf;
@@ -16,17 +16,20 @@ use crate::multiplexer::{Multiplexer, Terminal};
 use crate::name::SessionName;
 use crate::{environment, program};
 
+/// How long one tmux call may take.
+const PATIENCE: Duration = Duration::from_secs(20);
+
 /// Runs workers in tmux sessions. The default is the `tmux` on `PATH` and the server that it would use.
 #[derive(Clone, Debug)]
 pub struct Tmux {
     program: String,
     socket: Option<Utf8PathBuf>,
-    patience: Duration,
+    deadline: Option<Instant>,
 }
 
 impl Default for Tmux {
     fn default() -> Self {
-        Tmux { program: "tmux".into(), socket: None, patience: Duration::from_secs(20) }
+        Tmux { program: "tmux".into(), socket: None, deadline: None }
     }
 }
 
@@ -52,9 +55,9 @@ impl Tmux {
         self
     }
 
-    /// How long one tmux call may take.
-    pub(crate) fn patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    /// Gives up on any call at this time.
+    pub(crate) fn deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
         self
     }
 
@@ -84,7 +87,9 @@ impl Tmux {
         }
         // A server that is exiting turns callers away; the next one starts a fresh server.
         for _ in 0..50 {
-            let output = program::run(&mut tmux, input.as_bytes(), Some(self.patience))
+            let limit =
+                self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let output = program::run(&mut tmux, input.as_bytes(), Some(limit))
                 .map_err(|error| unreachable(error.to_string()))?;
             let complaint = program::complaint(&output);
             let says = |words: &[&str]| words.iter().any(|words| complaint.contains(words));

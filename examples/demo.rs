@@ -22,13 +22,25 @@ const SET_UP: &str = r#"
 "#;
 
 const STORY: &[(&str, &[&str])] = &[
-    ("The repo has uncommitted work of yours.", &["git status --short"]),
+    (
+        "The repo has uncommitted work of yours.",
+        &["git status --short"],
+    ),
     (
         "Hand over a brief, and sleep. The worker's first try fails the check and goes back to it.",
-        &["pi-launch fix ../brief.md --worker stand-in --check 'sh test.sh' --fix 2", "pi-watch fix"],
+        &[
+            "pi-launch fix ../brief.md --worker stand-in --check 'sh test.sh' --fix 2",
+            "pi-watch fix",
+        ],
     ),
-    ("The round's diff has the worker's line, and not yours.", &["pi-loop diff fix | cat"]),
-    ("Follow up.", &["pi-loop send fix 'Also write a README.' --wait"]),
+    (
+        "The round's diff has the worker's line, and not yours.",
+        &["pi-loop diff fix | cat"],
+    ),
+    (
+        "Follow up.",
+        &["pi-loop send fix 'Also write a README.' --wait"],
+    ),
     (
         "Take that round back. Round 1 and your own work stay.",
         &["pi-loop stop fix", "pi-loop undo fix", "git status --short"],
@@ -52,7 +64,9 @@ fn main() -> ExitCode {
 }
 
 fn demo() -> Result {
-    let scratch = tempfile::Builder::new().prefix("demo.").tempdir_in("/tmp")?;
+    let scratch = tempfile::Builder::new()
+        .prefix("demo.")
+        .tempdir_in("/tmp")?;
     let (bin, repo) = (scratch.path().join("bin"), scratch.path().join("app"));
     [&bin, &repo].into_iter().try_for_each(fs::create_dir)?;
     for name in ["pi-launch", "pi-watch", "pi-loop", "stand-in"] {
@@ -61,9 +75,14 @@ fn demo() -> Result {
     let path = format!("{}:{}", bin.display(), env::var("PATH")?);
     let shell = |line: &str| {
         let mut sh = Command::new("sh");
-        sh.args(["-c", line]).current_dir(&repo).env_clear().env("PATH", &path);
+        sh.args(["-c", line])
+            .current_dir(&repo)
+            .env_clear()
+            .env("PATH", &path);
         sh.envs(["HOME", "PI_LOOP_ROOT", "TMUX_TMPDIR"].map(|name| (name, scratch.path())));
-        sh.envs(env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "LANG"].contains(&name.as_str())));
+        sh.envs(
+            env::vars().filter(|(name, _)| ["TERM", "NO_COLOR", "LANG"].contains(&name.as_str())),
+        );
         sh
     };
     let told = run(&mut shell(SET_UP)).and_then(|()| {
@@ -81,15 +100,21 @@ fn demo() -> Result {
 
 /// A careless worker: it gets the fix wrong at first, and tries to commit.
 fn stand_in() -> Result {
-    let edit = |from: &str, to: &str| fs::write("add.sh", fs::read_to_string("add.sh")?.replace(from, to));
+    let edit =
+        |from: &str, to: &str| fs::write("add.sh", fs::read_to_string("add.sh")?.replace(from, to));
     edit("$1 - $2", "$1 * $2")?;
     ping("Changed the operator.", "done, all tests pass")?;
     for line in io::stdin().lines() {
         let line = line?;
         if line.contains("ping again") {
             edit("$1 * $2", "$1 + $2")?;
-            Command::new("git").args(["commit", "-am", "Fix add.sh"]).status()?;
-            ping("add.sh subtracted. It adds now, and test.sh passes.", "add.sh adds")?;
+            Command::new("git")
+                .args(["commit", "-am", "Fix add.sh"])
+                .status()?;
+            ping(
+                "add.sh subtracted. It adds now, and test.sh passes.",
+                "add.sh adds",
+            )?;
         } else if line.contains("README") {
             fs::write("README.md", "Run `sh add.sh 2 3`.\n")?;
             ping("Wrote README.md.", "wrote a README")?;
@@ -106,5 +131,9 @@ fn ping(summary: &str, message: &str) -> Result {
 
 fn run(command: &mut Command) -> Result {
     let status = command.status()?;
-    if status.success() { Ok(()) } else { Err(format!("a step failed with {status}").into()) }
+    if status.success() {
+        Ok(())
+    } else {
+        Err(format!("a step failed with {status}").into())
+    }
 }

@@ -16,20 +16,30 @@ fn main() -> Result<(), Box<dyn Error>> {
     pi_loop_core::run_helper_if_invoked();
 
     let scratch = tempfile::tempdir_in("/tmp")?;
-    let top = Utf8Path::from_path(scratch.path()).ok_or("the scratch folder's path is not UTF-8")?;
-    let (repo, tmux) = (top.join("app"), Tmux::default().socket(top.join("tmux.socket")));
+    let top =
+        Utf8Path::from_path(scratch.path()).ok_or("the scratch folder's path is not UTF-8")?;
+    let (repo, tmux) = (
+        top.join("app"),
+        Tmux::default().socket(top.join("tmux.socket")),
+    );
     let start = "git init -q app && git -C app -c user.name=Demo -c user.email=demo@example.invalid \
         -c commit.gpgSign=false commit -q --allow-empty -m start";
-    Command::new("sh").args(["-c", start]).current_dir(top).status()?;
+    Command::new("sh")
+        .args(["-c", start])
+        .current_dir(top)
+        .status()?;
 
     let mut working = Vec::new();
     for topic in ["install", "usage", "faq"] {
-        let builder = Session::builder(topic.parse()?, Brief::new(&format!("Write the {topic} page."))?)
-            .repo(&repo)
-            .root(top.join("state"))
-            .worktree(top.join("worktrees"))
-            .check(format!("test -s {topic}.md"))
-            .worker(["sh", "-c", STAND_IN]);
+        let builder = Session::builder(
+            topic.parse()?,
+            Brief::new(&format!("Write the {topic} page."))?,
+        )
+        .repo(&repo)
+        .root(top.join("state"))
+        .worktree(top.join("worktrees"))
+        .check(format!("test -s {topic}.md"))
+        .worker(["sh", "-c", STAND_IN]);
         working.push(builder.launch(tmux.clone())?);
     }
 

@@ -14,12 +14,16 @@ use crate::table::*;
 /// From the start of `action` until the model has a request with the new word that `action` is given.
 fn to_model(rig: &Rig, action: impl FnOnce(&str)) -> f64 {
     let word = format!("word{}", fastrand::u64(..));
-    rig.write("../brief.md", &format!("{}{word}\n", "A line of the task.\n".repeat(40)));
+    rig.write(
+        "../brief.md",
+        &format!("{}{word}\n", "A line of the task.\n".repeat(40)),
+    );
     sleep(Duration::from_millis(200));
     let (start, before) = (Instant::now(), rig.model.count());
     action(&word);
-    let request =
-        (before + 1..).map(|number| rig.model.request(number)).find(|request| request.mentions(&word));
+    let request = (before + 1..)
+        .map(|number| rig.model.request(number))
+        .find(|request| request.mentions(&word));
     (request.unwrap().at - start).as_secs_f64() * 1000.0
 }
 
@@ -36,16 +40,26 @@ pub fn launch_and_send() {
     let launch = |line: &str, requests: &mut usize| {
         rig.run("pi-loop stop fix; tmux kill-session -t =sh");
         let before = rig.model.count();
-        let time = to_model(&rig, |_| assert!(bare(&rig, line).status().unwrap().success()));
+        let time = to_model(&rig, |_| {
+            assert!(bare(&rig, line).status().unwrap().success())
+        });
         *requests = rig.model.count() - before;
         time
     };
     let in_library = |_: &str| {
-        let builder =
-            Session::builder("fix".parse().unwrap(), Brief::from_file(rig.path("../brief.md")).unwrap());
-        let builder =
-            builder.repo(&rig.repo).root(&rig.root).helper(binaries().join("pi-loop")).environment(&rig.env);
-        builder.key_file(rig.path("~/.myserver/deepseek.env")).launch(crate::tmux(&rig)).unwrap();
+        let builder = Session::builder(
+            "fix".parse().unwrap(),
+            Brief::from_file(rig.path("../brief.md")).unwrap(),
+        );
+        let builder = builder
+            .repo(&rig.repo)
+            .root(&rig.root)
+            .helper(binaries().join("pi-loop"))
+            .environment(&rig.env);
+        builder
+            .key_file(rig.path("~/.myserver/deepseek.env"))
+            .launch(crate::tmux(&rig))
+            .unwrap();
     };
     rig.ok("tmux new -d -s user");
     let [binary, library, scripts] = Samples::in_turn(
@@ -56,9 +70,25 @@ pub fn launch_and_send() {
             &mut || launch("launch.sh sh ../brief.md", theirs),
         ],
     );
-    row("Launch, until the model has the brief", binary.median(), ("scripts", scripts.median()), AtMost(1.2));
-    row("Launch, library", library.median(), ("scripts", scripts.median()), AtMost(1.2));
-    row_in("", "Model requests until then", requests[0] as f64, ("scripts", requests[1] as f64), AtMost(0.5));
+    row(
+        "Launch, until the model has the brief",
+        binary.median(),
+        ("scripts", scripts.median()),
+        AtMost(1.2),
+    );
+    row(
+        "Launch, library",
+        library.median(),
+        ("scripts", scripts.median()),
+        AtMost(1.2),
+    );
+    row_in(
+        "",
+        "Model requests until then",
+        requests[0] as f64,
+        ("scripts", requests[1] as f64),
+        AtMost(0.5),
+    );
 
     rig.pi("--wait", []);
     let session = crate::open(&rig, "fix");
@@ -67,12 +97,30 @@ pub fn launch_and_send() {
         31,
         [
             &mut || to_model(&rig, |word| run(format!("pi-loop send fix {word}"))),
-            &mut || to_model(&rig, |word| drop(session.send(word, Delivery::Steer).unwrap())),
-            &mut || to_model(&rig, |word| run(format!("tmux send-keys -t sh {word} Enter"))),
+            &mut || {
+                to_model(&rig, |word| {
+                    drop(session.send(word, Delivery::Steer).unwrap())
+                })
+            },
+            &mut || {
+                to_model(&rig, |word| {
+                    run(format!("tmux send-keys -t sh {word} Enter"))
+                })
+            },
         ],
     );
-    row("`send`, until the model has it", binary.median(), ("`tmux send-keys`", floor.median()), AtMost(2.5));
-    row("`send`, library", library.median(), ("`tmux send-keys`", floor.median()), AtMost(2.5));
+    row(
+        "`send`, until the model has it",
+        binary.median(),
+        ("`tmux send-keys`", floor.median()),
+        AtMost(2.5),
+    );
+    row(
+        "`send`, library",
+        library.median(),
+        ("`tmux send-keys`", floor.median()),
+        AtMost(2.5),
+    );
 }
 
 fn proc_file(pid: u32, file: &str) -> String {
@@ -83,13 +131,20 @@ fn proc_file(pid: u32, file: &str) -> String {
 fn own_cpu(pid: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let nanos = |stat: String| stat.split(' ').next().unwrap().parse::<f64>().unwrap();
-    threads.map(|thread| nanos(fs::read_to_string(thread.path().join("schedstat")).unwrap())).sum::<f64>()
+    threads
+        .map(|thread| nanos(fs::read_to_string(thread.path().join("schedstat")).unwrap()))
+        .sum::<f64>()
         / 1e6
 }
 
 /// In milliseconds, of the children that it has waited for. Linux counts these in hundredths of a second.
 fn childrens_cpu(pid: u32) -> f64 {
-    proc_file(pid, "stat").split(' ').skip(15).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    proc_file(pid, "stat")
+        .split(' ')
+        .skip(15)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap() * 10.0)
+        .sum()
 }
 
 pub fn waiting() {
@@ -97,20 +152,42 @@ pub fn waiting() {
     rig.pi("", [hang()]);
     rig.ok("WORKER='sh -c \"sleep 600\"' launch.sh sh ../brief.md");
     let mut waiters = ["pi-watch fix", "watch.sh sh"].map(|line| bare(&rig, line).spawn().unwrap());
-    let ([watcher, script], keeper) = (waiters.each_ref().map(|waiter| waiter.id()), rig.keeper("fix"));
+    let ([watcher, script], keeper) = (
+        waiters.each_ref().map(|waiter| waiter.id()),
+        rig.keeper("fix"),
+    );
     sleep(Duration::from_secs(1));
     let cpu = || [watcher, keeper, script].map(|pid| own_cpu(pid) + childrens_cpu(pid));
     let before = cpu();
     sleep(Duration::from_secs(60));
     let after = cpu();
-    let [of_watcher, of_keeper, of_script] = std::array::from_fn(|index| after[index] - before[index]);
-    row("Waiting 60 s: the watcher's CPU", of_watcher, ("scripts", of_script), TimesLess(50.0));
-    row("Waiting 60 s: the keeper's CPU", of_keeper, ("scripts", of_script), Target::None);
+    let [of_watcher, of_keeper, of_script] =
+        std::array::from_fn(|index| after[index] - before[index]);
+    row(
+        "Waiting 60 s: the watcher's CPU",
+        of_watcher,
+        ("scripts", of_script),
+        TimesLess(50.0),
+    );
+    row(
+        "Waiting 60 s: the keeper's CPU",
+        of_keeper,
+        ("scripts", of_script),
+        Target::None,
+    );
     // A child that has come and gone leaves its page faults in its parent's count.
     let had_children = proc_file(watcher, "stat").split(' ').nth(10) != Some("0");
-    let children = proc_file(watcher, &format!("task/{watcher}/children")).split_whitespace().count()
+    let children = proc_file(watcher, &format!("task/{watcher}/children"))
+        .split_whitespace()
+        .count()
         + usize::from(had_children);
-    row_in("", "Waiting 60 s: child processes", children as f64, ("the limit", 0.0), AtMost(1.0));
+    row_in(
+        "",
+        "Waiting 60 s: child processes",
+        children as f64,
+        ("the limit", 0.0),
+        AtMost(1.0),
+    );
     for (name, pid) in [("watcher", watcher), ("keeper", keeper)] {
         let peak: f64 = proc_file(pid, "status")
             .split("VmHWM:")
@@ -121,7 +198,13 @@ pub fn waiting() {
             .unwrap()
             .parse()
             .unwrap();
-        row_in("MB", &format!("Peak memory of the {name}"), peak / 1000.0, ("the limit", 8.0), AtMost(1.0));
+        row_in(
+            "MB",
+            &format!("Peak memory of the {name}"),
+            peak / 1000.0,
+            ("the limit", 8.0),
+            AtMost(1.0),
+        );
     }
     for waiter in &mut waiters {
         waiter.kill().and_then(|()| waiter.wait()).unwrap();

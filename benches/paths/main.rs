@@ -18,7 +18,10 @@ use pi_loop_core::{Session, StateDir, Tmux};
 use crate::rig::Rig;
 
 fn main() {
-    let filter = env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let filter = env::args()
+        .skip(1)
+        .find(|argument| !argument.starts_with('-'))
+        .unwrap_or_default();
     let groups: [(&str, fn()); 9] = [
         ("ping", wake::ping),
         ("ending", wake::ending),
@@ -31,16 +34,24 @@ fn main() {
         ("growth", scale::growth),
     ];
     println!("| Path | Ours | Baseline | | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|");
-    groups.iter().filter(|(name, _)| name.contains(&filter)).for_each(|(_, group)| group());
+    groups
+        .iter()
+        .filter(|(name, _)| name.contains(&filter))
+        .for_each(|(_, group)| group());
 }
 
 /// The library's way to the rig's tmux server.
 fn tmux(rig: &Rig) -> Tmux {
-    let folder: Utf8PathBuf = rig.top.join(format!("tmux-{}", rustix::process::getuid().as_raw()));
+    let folder: Utf8PathBuf = rig
+        .top
+        .join(format!("tmux-{}", rustix::process::getuid().as_raw()));
     Tmux::default().socket(folder.join("default"))
 }
 
 fn open(rig: &Rig, name: &str) -> Session {
-    let session = Session::open(StateDir::new(&rig.root, name.parse().unwrap()), tmux(rig)).unwrap();
-    session.helper(rig::binaries().join("pi-loop")).environment(&rig.env)
+    let session =
+        Session::open(StateDir::new(&rig.root, name.parse().unwrap()), tmux(rig)).unwrap();
+    session
+        .helper(rig::binaries().join("pi-loop"))
+        .environment(&rig.env)
 }

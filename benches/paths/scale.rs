@@ -12,7 +12,10 @@ use crate::table::*;
 fn repo_of(files: usize) -> Rig {
     let rig = Rig::in_git();
     for n in 0..files {
-        rig.write(&format!("src/d{}/e{}/f{n}.txt", n / 1000, n / 25 % 40), &format!("file {n}\n").repeat(20));
+        rig.write(
+            &format!("src/d{}/e{}/f{n}.txt", n / 1000, n / 25 % 40),
+            &format!("file {n}\n").repeat(20),
+        );
     }
     // A second older than the index, as in any repo that was not made just now.
     thread::sleep(Duration::from_millis(1100));
@@ -26,14 +29,18 @@ pub fn many_files() {
     let session = crate::open(&rig, "fix");
     let edit = || {
         (0..5).for_each(|n| {
-            rig.write(&format!("src/d{n}/e0/f{}.txt", n * 1000), &format!("{}\n", fastrand::u64(..)))
+            rig.write(
+                &format!("src/d{n}/e0/f{}.txt", n * 1000),
+                &format!("{}\n", fastrand::u64(..)),
+            )
         })
     };
     let mut status = || time_command(&rig, "git --no-optional-locks status");
     // From the model's tool call to its next request, which the round's first snapshot holds up.
     let mut opening = || {
         let before = rig.model.count();
-        rig.model.script([Reply::Call("read", serde_json::json!({ "path": "a.txt" }))]);
+        rig.model
+            .script([Reply::Call("read", serde_json::json!({ "path": "a.txt" }))]);
         rig.round("fix", "Read.");
         (rig.model.request(before + 2).at - rig.model.request(before + 1).at).as_secs_f64() * 1000.0
     };
@@ -45,15 +52,25 @@ pub fn many_files() {
         AtMost(2.0),
     );
 
-    rig.model.script([bash("pi-notify begun; until test -e ../go; do sleep 1; done")]);
+    rig.model.script([bash(
+        "pi-notify begun; until test -e ../go; do sleep 1; done",
+    )]);
     rig.round("fix", "Work.");
     let mut snapshot = || {
         edit();
-        time(|| PingProtocol::new(session.dir().clone()).send("x").map(|()| session.watch().unwrap()))
+        time(|| {
+            PingProtocol::new(session.dir().clone())
+                .send("x")
+                .map(|()| session.watch().unwrap())
+        })
     };
     let [snapshot, live, floor] = Samples::in_turn(
         15,
-        [&mut snapshot, &mut || (edit(), time_command(&rig, "pi-loop diff fix")).1, &mut status],
+        [
+            &mut snapshot,
+            &mut || (edit(), time_command(&rig, "pi-loop diff fix")).1,
+            &mut status,
+        ],
     );
     row(
         "A later snapshot, from ping to report",
@@ -75,35 +92,57 @@ pub fn many_files() {
             time(|| session.diff(Rounds::Latest).unwrap())
         }],
     );
-    row("`diff`, 50,000 files", binary.median(), ("`git status`", floor.median()), AtMost(2.0));
-    row("`diff`, 50,000 files, library", library.median(), ("`git status`", floor.median()), AtMost(2.0));
+    row(
+        "`diff`, 50,000 files",
+        binary.median(),
+        ("`git status`", floor.median()),
+        AtMost(2.0),
+    );
+    row(
+        "`diff`, 50,000 files, library",
+        library.median(),
+        ("`git status`", floor.median()),
+        AtMost(2.0),
+    );
 }
 
 pub fn guard() {
     let rig = Rig::in_git();
     rig.plain("fix", "", "command -v git > ../guard; sleep 600");
     let link = until("the guard", || {
-        fs::read_to_string(rig.path("../guard")).ok().filter(|path| path.ends_with('\n'))
+        fs::read_to_string(rig.path("../guard"))
+            .ok()
+            .filter(|path| path.ends_with('\n'))
     });
     let [ours, floor] = Samples::in_turn(
         301,
-        [&mut || time_command(&rig, &format!("{} rev-parse HEAD", link.trim())), &mut || {
-            time_command(&rig, "git rev-parse HEAD")
-        }],
+        [
+            &mut || time_command(&rig, &format!("{} rev-parse HEAD", link.trim())),
+            &mut || time_command(&rig, "git rev-parse HEAD"),
+        ],
     );
-    row("`git rev-parse HEAD` through the guard", ours.median(), ("without it", floor.median()), AtMost(2.0));
+    row(
+        "`git rev-parse HEAD` through the guard",
+        ours.median(),
+        ("without it", floor.median()),
+        AtMost(2.0),
+    );
 }
 
 /// The times of `log`, `undo`, `apply`, `resume` and `stop` at `size` times the usual: each by its binary,
 /// then by the library.
 fn at_size(size: usize) -> Vec<[Samples; 2]> {
     let rig = repo_of(1000 * size);
-    let edit =
-        format!("for f in $(find src -type f | sort | head -n {}); do echo $RANDOM >> $f; done", 10 * size);
+    let edit = format!(
+        "for f in $(find src -type f | sort | head -n {}); do echo $RANDOM >> $f; done",
+        10 * size
+    );
     let both = |prepare: &dyn Fn(), line: &str, call: &dyn Fn()| {
         Samples::in_turn(
             7,
-            [&mut || (prepare(), time_command(&rig, line)).1, &mut || (prepare(), time(call)).1],
+            [&mut || (prepare(), time_command(&rig, line)).1, &mut || {
+                (prepare(), time(call)).1
+            }],
         )
     };
     rig.pi("--wait", [bash(&edit)]);
@@ -111,22 +150,32 @@ fn at_size(size: usize) -> Vec<[Samples; 2]> {
     let (session, copy) = (crate::open(&rig, "fix"), crate::open(&rig, "copy"));
     crate::wake::lengthen(&rig, "fix", 1000 * size);
     let go_on = |_| std::ops::ControlFlow::Continue(());
-    let log = both(&|| (), "pi-loop log fix", &|| session.log(false, go_on).unwrap());
-    let undo = both(&|| drop(rig.run("pi-loop undo fix --redo")), "pi-loop undo fix", &|| {
-        drop(session.undo(Option::None).unwrap())
+    let log = both(&|| (), "pi-loop log fix", &|| {
+        session.log(false, go_on).unwrap()
     });
-    let apply =
-        both(&|| drop(rig.round("copy", &edit.replace("head", "tail"))), "pi-loop apply copy", &|| {
-            drop(copy.apply().unwrap())
-        });
+    let undo = both(
+        &|| drop(rig.run("pi-loop undo fix --redo")),
+        "pi-loop undo fix",
+        &|| drop(session.undo(Option::None).unwrap()),
+    );
+    let apply = both(
+        &|| drop(rig.round("copy", &edit.replace("head", "tail"))),
+        "pi-loop apply copy",
+        &|| drop(copy.apply().unwrap()),
+    );
     (0..10 * size).for_each(|_| drop(rig.round("fix", "One more round.")));
     let stop_first = || drop(rig.ok("pi-loop stop fix"));
-    let resume = both(&stop_first, "pi-loop resume fix", &|| session.resume(Option::None, false).unwrap());
+    let resume = both(&stop_first, "pi-loop resume fix", &|| {
+        session.resume(Option::None, false).unwrap()
+    });
     let start = || {
         rig.plain(
             "kids",
             "",
-            &format!("for n in $(seq {}); do sleep 600 & done; pi-notify up; wait", 10 * size),
+            &format!(
+                "for n in $(seq {}); do sleep 600 & done; pi-notify up; wait",
+                10 * size
+            ),
         );
         rig.watch(0, "kids");
     };
@@ -135,7 +184,9 @@ fn at_size(size: usize) -> Vec<[Samples; 2]> {
         undo,
         apply,
         resume,
-        both(&start, "pi-loop stop kids", &|| crate::open(&rig, "kids").stop().unwrap()),
+        both(&start, "pi-loop stop kids", &|| {
+            crate::open(&rig, "kids").stop().unwrap()
+        }),
     ]
 }
 
@@ -147,8 +198,12 @@ pub fn growth() {
         ("`resume`", "100 rounds", "10"),
         ("`stop`", "100 children", "10"),
     ];
-    for (((command, large, usual), small), big) in jobs.into_iter().zip(at_size(1)).zip(at_size(10)) {
-        for (index, (way, target)) in [("", AtMost(10.0)), (", library", None)].into_iter().enumerate() {
+    for (((command, large, usual), small), big) in jobs.into_iter().zip(at_size(1)).zip(at_size(10))
+    {
+        for (index, (way, target)) in [("", AtMost(10.0)), (", library", None)]
+            .into_iter()
+            .enumerate()
+        {
             row(
                 &format!("{command}, {large}{way}"),
                 big[index].median(),

@@ -22,8 +22,13 @@ impl Samples {
     }
 
     /// Takes turns, so that a slow moment of the machine falls on all alike.
-    pub fn in_turn<const N: usize>(count: usize, mut each: [&mut dyn FnMut() -> f64; N]) -> [Samples; N] {
-        let rounds: Vec<[f64; N]> = (0..count).map(|_| each.each_mut().map(|sample| sample())).collect();
+    pub fn in_turn<const N: usize>(
+        count: usize,
+        mut each: [&mut dyn FnMut() -> f64; N],
+    ) -> [Samples; N] {
+        let rounds: Vec<[f64; N]> = (0..count)
+            .map(|_| each.each_mut().map(|sample| sample()))
+            .collect();
         std::array::from_fn(|index| rounds.iter().map(|round| round[index]).collect())
     }
 
@@ -51,9 +56,16 @@ pub fn bare(rig: &Rig, line: &str) -> Command {
     let words = shlex::split(line).unwrap();
     // By its path: otherwise the standard library forks this large process to search the child's PATH.
     let folders = rig.env["PATH"].split(':').map(std::path::Path::new);
-    let mut command =
-        rig.command(folders.map(|folder| folder.join(&words[0])).find(|file| file.exists()).unwrap());
-    command.args(&words[1..]).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut command = rig.command(
+        folders
+            .map(|folder| folder.join(&words[0]))
+            .find(|file| file.exists())
+            .unwrap(),
+    );
+    command
+        .args(&words[1..])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     command
 }
 
@@ -75,7 +87,11 @@ pub fn row(path: &str, ours: f64, baseline: (&str, f64), target: Target) {
 
 pub fn row_in(unit: &str, path: &str, ours: f64, (name, baseline): (&str, f64), target: Target) {
     let number = |value: f64| {
-        if value < 10.0 && value.fract() != 0.0 { format!("{value:.2}") } else { format!("{value:.0}") }
+        if value < 10.0 && value.fract() != 0.0 {
+            format!("{value:.2}")
+        } else {
+            format!("{value:.0}")
+        }
     };
     let (goal, met) = match target {
         Target::TimesLess(times) => (format!("{times}x less"), Some(baseline >= ours * times)),

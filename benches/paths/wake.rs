@@ -19,7 +19,10 @@ const SAMPLES: usize = 100;
 fn wake(rig: &Rig, waiter: &str, pause: Duration, signal: impl FnOnce()) -> f64 {
     let mut waiter = bare(rig, waiter).spawn().unwrap();
     sleep(pause);
-    assert!(waiter.try_wait().unwrap().is_none(), "the waiter did not wait");
+    assert!(
+        waiter.try_wait().unwrap().is_none(),
+        "the waiter did not wait"
+    );
     let exit = thread::spawn(move || waiter.wait().map(|_| Instant::now()).unwrap());
     let start = Instant::now();
     signal();
@@ -28,12 +31,20 @@ fn wake(rig: &Rig, waiter: &str, pause: Duration, signal: impl FnOnce()) -> f64 
 
 fn wake_by(rig: &Rig, waiter: &str, pause: Duration, signal: &str) -> f64 {
     let mut signal = bare(rig, signal);
-    wake(rig, waiter, pause, || assert!(signal.status().unwrap().success()))
+    wake(rig, waiter, pause, || {
+        assert!(signal.status().unwrap().success())
+    })
 }
 
 fn wake_in_library(sessions: Vec<Session>, pause: Duration, signal: impl FnOnce()) -> f64 {
-    let woken =
-        thread::spawn(|| Watcher::new(sessions).wait().unwrap().mark_read().map(|_| Instant::now()).unwrap());
+    let woken = thread::spawn(|| {
+        Watcher::new(sessions)
+            .wait()
+            .unwrap()
+            .mark_read()
+            .map(|_| Instant::now())
+            .unwrap()
+    });
     sleep(pause);
     let start = Instant::now();
     signal();
@@ -51,15 +62,27 @@ fn scripts(rig: &Rig, poll: f64, signal: impl Fn(&str) -> String + Sync) -> Samp
         rig.ok(&format!(
             "WORKER='sh -c \"sleep 600\"' launch.sh {name} ../brief.md; touch ../state/{name}/summary.md"
         ));
-        wake_by(rig, &format!("env POLL={poll} watch.sh {name}"), phase(poll) + SETTLE, &signal(name))
+        wake_by(
+            rig,
+            &format!("env POLL={poll} watch.sh {name}"),
+            phase(poll) + SETTLE,
+            &signal(name),
+        )
     };
     thread::scope(|scope| {
         let lanes: Vec<_> = (0..10)
             .map(|n| {
-                scope.spawn(move || (0..SAMPLES / 10).map(|_| sample(&format!("sh{n}"))).collect::<Vec<_>>())
+                scope.spawn(move || {
+                    (0..SAMPLES / 10)
+                        .map(|_| sample(&format!("sh{n}")))
+                        .collect::<Vec<_>>()
+                })
             })
             .collect();
-        lanes.into_iter().flat_map(|lane| lane.join().unwrap()).collect()
+        lanes
+            .into_iter()
+            .flat_map(|lane| lane.join().unwrap())
+            .collect()
     })
 }
 
@@ -70,14 +93,24 @@ fn workmux() -> Option<Samples> {
     let mut rig = Rig::in_git();
     rig.link("workmux", program.as_path().try_into().unwrap());
     rig.write("~/.config/workmux/config.yaml", "nerdfont: false\n");
-    rig.ok("tmux new -d -s main; workmux add job --background --no-pane-cmds --parent-session main");
+    rig.ok(
+        "tmux new -d -s main; workmux add job --background --no-pane-cmds --parent-session main",
+    );
     let pane = rig.ok("tmux list-panes -a -F '#{socket_path},#{pid},0 #{pane_id}' | tail -1");
     rig.env.extend(
-        ["TMUX", "TMUX_PANE"].map(String::from).into_iter().zip(pane.split_whitespace().map(String::from)),
+        ["TMUX", "TMUX_PANE"]
+            .map(String::from)
+            .into_iter()
+            .zip(pane.split_whitespace().map(String::from)),
     );
     Some(Samples::of(21, || {
         rig.ok("workmux set-window-status working");
-        wake_by(&rig, "workmux wait job", phase(2.0), "workmux set-window-status done")
+        wake_by(
+            &rig,
+            "workmux wait job",
+            phase(2.0),
+            "workmux set-window-status done",
+        )
     }))
 }
 
@@ -89,19 +122,58 @@ pub fn ping() {
     rig.plain("fix", "", "sleep 6000");
     let edit = || rig.write("a.txt", &format!("{}\n", fastrand::u64(..)));
     let session = crate::open(&rig, "fix");
-    let send = |session: &Session| PingProtocol::new(session.dir().clone()).send("done").unwrap();
+    let send = |session: &Session| {
+        PingProtocol::new(session.dir().clone())
+            .send("done")
+            .unwrap()
+    };
     let [binary, library] = Samples::in_turn(
         SAMPLES,
-        [&mut || (edit(), wake_by(&rig, "pi-watch fix", SETTLE, "pi-notify fix done")).1, &mut || {
-            (edit(), wake_in_library(vec![session.clone()], SETTLE, || send(&session))).1
-        }],
+        [
+            &mut || {
+                (
+                    edit(),
+                    wake_by(&rig, "pi-watch fix", SETTLE, "pi-notify fix done"),
+                )
+                    .1
+            },
+            &mut || {
+                (
+                    edit(),
+                    wake_in_library(vec![session.clone()], SETTLE, || send(&session)),
+                )
+                    .1
+            },
+        ],
     );
     let peer = workmux();
     for (path, ours) in [("Ping, in git", binary), ("Ping, in git, library", library)] {
-        row(path, ours.median(), ("scripts", slow.median()), TimesLess(20.0));
-        row(&format!("{path}, p99"), ours.p99(), ("scripts", slow.p99()), TimesLess(10.0));
-        row(path, ours.median(), ("scripts at 0.1 s", quick.median()), None);
-        peer.iter().for_each(|peer| row(path, ours.median(), ("workmux", peer.median()), TimesLess(40.0)));
+        row(
+            path,
+            ours.median(),
+            ("scripts", slow.median()),
+            TimesLess(20.0),
+        );
+        row(
+            &format!("{path}, p99"),
+            ours.p99(),
+            ("scripts", slow.p99()),
+            TimesLess(10.0),
+        );
+        row(
+            path,
+            ours.median(),
+            ("scripts at 0.1 s", quick.median()),
+            None,
+        );
+        peer.iter().for_each(|peer| {
+            row(
+                path,
+                ours.median(),
+                ("workmux", peer.median()),
+                TimesLess(40.0),
+            )
+        });
     }
     rig.ok("echo x >> b.txt; echo x > new.txt; pi-notify fix 'fixed the off-by-one, added a test'");
     row_in(
@@ -123,8 +195,18 @@ pub fn ping() {
             &mut || wake_by(&rig, "tmux wait-for ping", SETTLE, "tmux wait-for -S ping"),
         ],
     );
-    row("Ping, outside git", binary.median(), ("`tmux wait-for`", floor.median()), AtMost(3.0));
-    row("Ping, outside git, library", library.median(), ("`tmux wait-for`", floor.median()), AtMost(3.0));
+    row(
+        "Ping, outside git",
+        binary.median(),
+        ("`tmux wait-for`", floor.median()),
+        AtMost(3.0),
+    );
+    row(
+        "Ping, outside git, library",
+        library.median(),
+        ("`tmux wait-for`", floor.median()),
+        AtMost(3.0),
+    );
 }
 
 pub fn ending() {
@@ -138,30 +220,45 @@ pub fn ending() {
     };
     let [binary, library] = Samples::in_turn(
         31,
-        [&mut || wake(&rig, "pi-watch fix", SETTLE, doomed()), &mut || {
-            let signal = doomed();
-            wake_in_library(vec![crate::open(&rig, "fix")], SETTLE, signal)
-        }],
+        [
+            &mut || wake(&rig, "pi-watch fix", SETTLE, doomed()),
+            &mut || {
+                let signal = doomed();
+                wake_in_library(vec![crate::open(&rig, "fix")], SETTLE, signal)
+            },
+        ],
     );
     row("A death", binary.median(), baseline, TimesLess(20.0));
-    row("A death, library", library.median(), baseline, TimesLess(20.0));
+    row(
+        "A death, library",
+        library.median(),
+        baseline,
+        TimesLess(20.0),
+    );
 
     rig.pi("--wait", []);
     let ending = || {
         let (gate, requests) = (Gate::default(), rig.model.count());
-        rig.model.script([bash("echo x >> a.txt"), gate.then(say("Done."))]);
+        rig.model
+            .script([bash("echo x >> a.txt"), gate.then(say("Done."))]);
         rig.ok("pi-loop send fix More.");
         rig.model.request(requests + 2);
         move || gate.open()
     };
     let [binary, library] = Samples::in_turn(
         31,
-        [&mut || wake(&rig, "pi-watch fix", SETTLE, ending()), &mut || {
-            wake_in_library(vec![crate::open(&rig, "fix")], SETTLE, ending())
-        }],
+        [
+            &mut || wake(&rig, "pi-watch fix", SETTLE, ending()),
+            &mut || wake_in_library(vec![crate::open(&rig, "fix")], SETTLE, ending()),
+        ],
     );
     row("pi's turn ends", binary.median(), baseline, TimesLess(20.0));
-    row("pi's turn ends, library", library.median(), baseline, TimesLess(20.0));
+    row(
+        "pi's turn ends, library",
+        library.median(),
+        baseline,
+        TimesLess(20.0),
+    );
 }
 
 pub fn many_sessions() {
@@ -174,7 +271,11 @@ pub fn many_sessions() {
         );
     }
     let all = || Session::list(&rig.root, crate::tmux(&rig)).unwrap();
-    let send = || PingProtocol::new(crate::open(&rig, "w7").dir().clone()).send("done").unwrap();
+    let send = || {
+        PingProtocol::new(crate::open(&rig, "w7").dir().clone())
+            .send("done")
+            .unwrap()
+    };
     let pause = SETTLE * 4;
     let [one, many, one_in_library, many_in_library] = Samples::in_turn(
         31,
@@ -185,7 +286,12 @@ pub fn many_sessions() {
             &mut || wake_in_library(all(), pause, send),
         ],
     );
-    row("Ping, 200 sessions in one watcher", many.median(), ("one session", one.median()), AtMost(2.0));
+    row(
+        "Ping, 200 sessions in one watcher",
+        many.median(),
+        ("one session", one.median()),
+        AtMost(2.0),
+    );
     row(
         "Ping, 200 sessions, library",
         many_in_library.median(),
@@ -206,11 +312,23 @@ pub fn many_sessions() {
         31,
         [
             &mut || time_command(&rig, "pi-loop status"),
-            &mut || time(|| all().iter().map(|session| session.status().unwrap()).collect::<Vec<_>>()),
+            &mut || {
+                time(|| {
+                    all()
+                        .iter()
+                        .map(|session| session.status().unwrap())
+                        .collect::<Vec<_>>()
+                })
+            },
             &mut || time_command(&rig, "tmux list-sessions"),
         ],
     );
-    row("`status`, 200 sessions", binary.median(), ("`tmux list-sessions`", floor.median()), AtMost(5.0));
+    row(
+        "`status`, 200 sessions",
+        binary.median(),
+        ("`tmux list-sessions`", floor.median()),
+        AtMost(5.0),
+    );
     row(
         "`status`, 200 sessions, library",
         library.median(),
@@ -224,11 +342,21 @@ pub fn lengthen(rig: &Rig, session: &str, records: usize) {
     let mut lines = String::new();
     for n in 0..records / 2 {
         let head = r#"{"time":"2027-01-01T00:00:00Z","type":"tool"#;
-        writeln!(lines, "\n{head}\",\"call\":\"{n}\",\"text\":\"bash: cargo test case_{n}\"}}").unwrap();
-        writeln!(lines, "\n{head}_done\",\"call\":\"{n}\",\"digest\":\"{n:016}\"}}").unwrap();
+        writeln!(
+            lines,
+            "\n{head}\",\"call\":\"{n}\",\"text\":\"bash: cargo test case_{n}\"}}"
+        )
+        .unwrap();
+        writeln!(
+            lines,
+            "\n{head}_done\",\"call\":\"{n}\",\"digest\":\"{n:016}\"}}"
+        )
+        .unwrap();
     }
     rig.write("../records", &lines);
-    rig.ok(&format!("cat ../records >> ../state/{session}/pi-loop.jsonl; pi-loop status {session}"));
+    rig.ok(&format!(
+        "cat ../records >> ../state/{session}/pi-loop.jsonl; pi-loop status {session}"
+    ));
 }
 
 pub fn long_journal() {
@@ -237,12 +365,21 @@ pub fn long_journal() {
         rig.plain(name, "", "sleep 6000");
     }
     lengthen(&rig, "long", 100_000);
-    let ping =
-        |name: &str| wake_by(&rig, &format!("pi-watch {name}"), SETTLE, &format!("pi-notify {name} done"));
+    let ping = |name: &str| {
+        wake_by(
+            &rig,
+            &format!("pi-watch {name}"),
+            SETTLE,
+            &format!("pi-notify {name} done"),
+        )
+    };
     let status = |name: &str| time_command(&rig, &format!("pi-loop status {name}"));
     let in_library = |name: &str| time(|| crate::open(&rig, name).status().unwrap());
-    let paths =
-        [("Ping", &ping as &dyn Fn(&str) -> f64), ("`status`", &status), ("`status`, library", &in_library)];
+    let paths = [
+        ("Ping", &ping as &dyn Fn(&str) -> f64),
+        ("`status`", &status),
+        ("`status`, library", &in_library),
+    ];
     for (path, sample) in paths {
         let [long, empty] = Samples::in_turn(51, [&mut || sample("long"), &mut || sample("empty")]);
         row(

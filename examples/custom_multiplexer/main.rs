@@ -17,8 +17,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     pi_loop_core::run_helper_with(&Pty::default());
 
     let scratch = tempfile::tempdir_in("/tmp")?;
-    let top = Utf8Path::from_path(scratch.path()).ok_or("the scratch folder's path is not UTF-8")?;
-    let mux = Pty { folder: top.join("terminals").into(), host: std::env::current_exe()? };
+    let top =
+        Utf8Path::from_path(scratch.path()).ok_or("the scratch folder's path is not UTF-8")?;
+    let mux = Pty {
+        folder: top.join("terminals").into(),
+        host: std::env::current_exe()?,
+    };
     let session = Session::builder("fix".parse()?, Brief::new("Wait for a message.")?)
         .repo(top)
         .root(top.join("state"))
@@ -28,6 +32,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("{}", session.watch()?.outcome);
     session.send("no tmux here", Delivery::Steer)?;
     let report = session.watch()?;
-    println!("{} with {:?}; its screen:\n{}", report.outcome, report.exit, report.screen.unwrap_or_default());
+    println!(
+        "{} with {:?}; its screen:\n{}",
+        report.outcome,
+        report.exit,
+        report.screen.unwrap_or_default()
+    );
     Ok(session.purge(false)?)
 }

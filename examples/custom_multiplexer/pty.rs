@@ -30,13 +30,21 @@ pub struct Pty {
 }
 
 fn failure(error: io::Error) -> Error {
-    Error::Program { program: "the pty host".into(), message: error.to_string() }
+    Error::Program {
+        program: "the pty host".into(),
+        message: error.to_string(),
+    }
 }
 
 /// Has the terminal's host type `keys`, and returns the screen; `None` if it is gone.
 fn ask(folder: impl AsRef<Path>, keys: &str) -> Option<String> {
-    let (mut host, mut screen) = (UnixStream::connect(folder.as_ref().join("input")).ok()?, Vec::new());
-    host.write_all(keys.as_bytes()).and_then(|()| host.shutdown(Shutdown::Write)).ok()?;
+    let (mut host, mut screen) = (
+        UnixStream::connect(folder.as_ref().join("input")).ok()?,
+        Vec::new(),
+    );
+    host.write_all(keys.as_bytes())
+        .and_then(|()| host.shutdown(Shutdown::Write))
+        .ok()?;
     // A host that is typed into may exit before it can answer.
     let _ = host.read_to_end(&mut screen);
     Some(pi_loop_core::printable(&String::from_utf8_lossy(&screen)))
@@ -57,10 +65,22 @@ impl Multiplexer for Pty {
             fs::create_dir_all(&self.folder)?;
             let folder = tempfile::tempdir_in(&self.folder)?.keep();
             let mut host = Command::new(&self.host);
-            host.arg("--host").arg(&folder).args(command).env_clear().envs(environment).process_group(0);
-            let mut host = host.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+            host.arg("--host")
+                .arg(&folder)
+                .args(command)
+                .env_clear()
+                .envs(environment)
+                .process_group(0);
+            let mut host = host
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()?;
             let mut pid = String::new();
-            host.stdout.take().map(|reply| BufReader::new(reply).read_line(&mut pid)).transpose()?;
+            host.stdout
+                .take()
+                .map(|reply| BufReader::new(reply).read_line(&mut pid))
+                .transpose()?;
             thread::spawn(move || host.wait());
             let _ = fs::remove_file(self.folder.join(name.as_str()));
             symlink(&folder, self.folder.join(name.as_str()))?;
@@ -73,11 +93,15 @@ impl Multiplexer for Pty {
     }
 
     fn find(&self, name: &SessionName) -> Result<Option<Terminal>> {
-        let folder =
-            fs::read_link(self.folder.join(name.as_str())).ok().filter(|folder| ask(folder, "").is_some());
+        let folder = fs::read_link(self.folder.join(name.as_str()))
+            .ok()
+            .filter(|folder| ask(folder, "").is_some());
         Ok(folder.and_then(|folder| {
             let pid = fs::read_to_string(folder.join("pid")).ok()?.parse().ok()?;
-            Some(Terminal { pid, handle: folder.display().to_string() })
+            Some(Terminal {
+                pid,
+                handle: folder.display().to_string(),
+            })
         }))
     }
 
@@ -90,7 +114,8 @@ impl Multiplexer for Pty {
     }
 
     fn end(&self, terminal: &Terminal) -> Result<()> {
-        if let Some(pid) = ask(&terminal.handle, "").and(Pid::from_raw(terminal.pid.cast_signed())) {
+        if let Some(pid) = ask(&terminal.handle, "").and(Pid::from_raw(terminal.pid.cast_signed()))
+        {
             let _ = rustix::process::kill_process(pid, Signal::HUP);
             let _ = fs::remove_file(Path::new(&terminal.handle).join("input"));
         }
@@ -119,13 +144,22 @@ fn host(folder: &Path, command: &[OsString]) -> io::Result<()> {
         .open(OsStr::from_bytes(pty::ptsname(&master, [])?.as_bytes()))?;
     termios::tcsetwinsize(
         &tty,
-        Winsize { ws_row: Terminal::ROWS, ws_col: Terminal::COLUMNS, ws_xpixel: 0, ws_ypixel: 0 },
+        Winsize {
+            ws_row: Terminal::ROWS,
+            ws_col: Terminal::COLUMNS,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
     )?;
     let input = UnixListener::bind(folder.join("input"))?;
 
     let mut leader = Command::new(env::current_exe()?);
     leader.arg("--leader").args(command).env("TERM", "dumb");
-    let mut leader = leader.stdin(tty.try_clone()?).stdout(tty.try_clone()?).stderr(tty).spawn()?;
+    let mut leader = leader
+        .stdin(tty.try_clone()?)
+        .stdout(tty.try_clone()?)
+        .stderr(tty)
+        .spawn()?;
     fs::write(folder.join("pid"), leader.id().to_string())?;
     writeln!(io::stdout(), "{}", leader.id())?;
 
@@ -135,12 +169,19 @@ fn host(folder: &Path, command: &[OsString]) -> io::Result<()> {
     input.set_nonblocking(true)?;
     let mut screen = Vec::new();
     loop {
-        event::poll(&mut [PollFd::new(&master, PollFlags::IN), PollFd::new(&input, PollFlags::IN)], None)?;
+        event::poll(
+            &mut [
+                PollFd::new(&master, PollFlags::IN),
+                PollFd::new(&input, PollFlags::IN),
+            ],
+            None,
+        )?;
         let caller = input.accept();
         // After the call has come, so that the answer has all that was written before it.
         let _ = (&master).read_to_end(&mut screen);
         if let Ok((mut caller, _)) = caller {
-            let typed = io::read_to_string(&caller).and_then(|keys| (&master).write_all(keys.as_bytes()));
+            let typed =
+                io::read_to_string(&caller).and_then(|keys| (&master).write_all(keys.as_bytes()));
             let _ = typed.and_then(|()| caller.write_all(&screen));
         }
     }

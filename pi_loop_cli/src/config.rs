@@ -63,14 +63,18 @@ pub struct AddedRules {
 
 impl Config {
     pub fn load() -> Result<Config> {
-        let folders =
-            [variable("XDG_CONFIG_HOME").map(Utf8PathBuf::from), home().map(|home| home.join(".config"))];
+        let folders = [
+            variable("XDG_CONFIG_HOME").map(Utf8PathBuf::from),
+            home().map(|home| home.join(".config")),
+        ];
         let path = folders
             .into_iter()
             .flatten()
             .map(|folder| folder.join("pi-loop/config.toml"))
             .find(|path| path.exists());
-        let Some(path) = path else { return Ok(Config::without_file()) };
+        let Some(path) = path else {
+            return Ok(Config::without_file());
+        };
         Ok(read::<Config>(&path, "")?.with_environment(path.parent().unwrap_or(&path)))
     }
 
@@ -86,14 +90,21 @@ impl Config {
             (&mut self.tmux_socket, Some("PI_LOOP_TMUX_SOCKET")),
             (&mut self.worktrees, None),
         ] {
-            let written = setting.take().map(|path| folder.join(expand(path.as_str())));
-            *setting = name.and_then(variable).map(|path| expand(&path)).or(written);
+            let written = setting
+                .take()
+                .map(|path| folder.join(expand(path.as_str())));
+            *setting = name
+                .and_then(variable)
+                .map(|path| expand(&path))
+                .or(written);
         }
         self
     }
 
     pub fn root(&self) -> &Utf8Path {
-        self.root.as_deref().unwrap_or(StateDir::DEFAULT_ROOT.as_ref())
+        self.root
+            .as_deref()
+            .unwrap_or(StateDir::DEFAULT_ROOT.as_ref())
     }
 
     pub fn tmux(&self) -> Tmux {
@@ -101,12 +112,17 @@ impl Config {
     }
 
     pub fn limits(&self) -> Limits {
-        Limits { timeout: self.timeout, stall: self.stall }
+        Limits {
+            timeout: self.timeout,
+            stall: self.stall,
+        }
     }
 
     /// One that the user named must exist. The default one may be absent.
     pub fn key_file(&self) -> Option<Utf8PathBuf> {
-        self.key_file.clone().or_else(|| Some(home()?.join(DEFAULT_KEY_FILE)).filter(|path| path.exists()))
+        self.key_file
+            .clone()
+            .or_else(|| Some(home()?.join(DEFAULT_KEY_FILE)).filter(|path| path.exists()))
     }
 
     pub fn pi(&self) -> Result<Vec<String>> {
@@ -115,9 +131,13 @@ impl Config {
 
     /// Not under the state root: `/tmp` is emptied at a reboot, and unapplied work is nowhere else.
     pub fn worktrees(&self) -> Result<Utf8PathBuf> {
-        let data =
-            variable("XDG_DATA_HOME").map(Utf8PathBuf::from).or_else(|| Some(home()?.join(".local/share")));
-        let found = self.worktrees.clone().or(data.map(|data| data.join("pi-loop/worktrees")));
+        let data = variable("XDG_DATA_HOME")
+            .map(Utf8PathBuf::from)
+            .or_else(|| Some(home()?.join(".local/share")));
+        let found = self
+            .worktrees
+            .clone()
+            .or(data.map(|data| data.join("pi-loop/worktrees")));
         found.ok_or_else(|| Failure::Other("there is no place for a worktree; set HOME".into()))
     }
 
@@ -125,7 +145,10 @@ impl Config {
     pub fn dir(&self, session: Option<SessionName>) -> Result<StateDir> {
         let name = match session {
             Some(name) => name,
-            None => variable("PI_LOOP_SESSION").map(|name| name.parse()).transpose()?.unwrap_or_default(),
+            None => variable("PI_LOOP_SESSION")
+                .map(|name| name.parse())
+                .transpose()?
+                .unwrap_or_default(),
         };
         Ok(StateDir::new(self.root(), name))
     }
@@ -139,7 +162,10 @@ impl RepoConfig {
     /// From `repo`, or from a folder above it in the same git repository.
     pub fn load(repo: &Utf8Path) -> Result<RepoConfig> {
         let repo = repo.canonicalize_utf8().unwrap_or_else(|_| repo.to_owned());
-        let depth = repo.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        let depth = repo
+            .ancestors()
+            .position(|folder| folder.join(".git").exists())
+            .unwrap_or(0);
         let path = repo
             .ancestors()
             .take(depth + 1)
@@ -150,14 +176,25 @@ impl RepoConfig {
     }
 
     pub fn limits(&self) -> Limits {
-        Limits { timeout: self.timeout, stall: self.stall }
+        Limits {
+            timeout: self.timeout,
+            stall: self.stall,
+        }
     }
 }
 
 /// Splits a command as a shell would, without running one.
 pub fn words(command: &str) -> Result<Vec<String>> {
-    let unclosed = || Failure::Other(format!("the command `{command}` has a quote that is not closed"));
-    Ok(shlex::split(command).ok_or_else(unclosed)?.iter().map(|word| expand(word).into_string()).collect())
+    let unclosed = || {
+        Failure::Other(format!(
+            "the command `{command}` has a quote that is not closed"
+        ))
+    };
+    Ok(shlex::split(command)
+        .ok_or_else(unclosed)?
+        .iter()
+        .map(|word| expand(word).into_string())
+        .collect())
 }
 
 pub fn home() -> Option<Utf8PathBuf> {
@@ -169,11 +206,16 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn expand(path: &str) -> Utf8PathBuf {
-    path.strip_prefix("~/").and_then(|rest| Some(home()?.join(rest))).unwrap_or_else(|| path.into())
+    path.strip_prefix("~/")
+        .and_then(|rest| Some(home()?.join(rest)))
+        .unwrap_or_else(|| path.into())
 }
 
 fn read<T: DeserializeOwned>(path: &Utf8Path, unknown_key_hint: &str) -> Result<T> {
-    let failure = |problem| Failure::Config { path: path.to_owned(), problem };
+    let failure = |problem| Failure::Config {
+        path: path.to_owned(),
+        problem,
+    };
     if !path.is_file() {
         return Err(failure("it is not a regular file".into()));
     }
@@ -183,8 +225,19 @@ fn read<T: DeserializeOwned>(path: &Utf8Path, unknown_key_hint: &str) -> Result<
     })?;
     // The line is named and not quoted: a repo's file may be a link to a secret one.
     toml::from_str(&text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let hint = if error.message().starts_with("unknown field") { unknown_key_hint } else { "" };
-        failure(format!("line {}: {}{hint}", before.matches('\n').count() + 1, error.message()))
+        let before = error
+            .span()
+            .and_then(|span| text.get(..span.start))
+            .unwrap_or_default();
+        let hint = if error.message().starts_with("unknown field") {
+            unknown_key_hint
+        } else {
+            ""
+        };
+        failure(format!(
+            "line {}: {}{hint}",
+            before.matches('\n').count() + 1,
+            error.message()
+        ))
     })
 }

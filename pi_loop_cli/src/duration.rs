@@ -8,7 +8,11 @@ use serde::{Deserialize, Deserializer, de};
 pub fn parse(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text.trim().parse::<SignedDuration>().ok().and_then(|signed| signed.try_into().ok()),
+        Err(_) => text
+            .trim()
+            .parse::<SignedDuration>()
+            .ok()
+            .and_then(|signed| signed.try_into().ok()),
     };
     parsed.ok_or_else(|| format!("`{text}` is not a duration; write it like 90s, 10m or 1h30m"))
 }
@@ -16,7 +20,10 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 /// For a config key, which may be a string or a number.
 pub fn deserialize<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "expected a duration such as \"10m\", or a number of seconds")]
+    #[serde(
+        untagged,
+        expecting = "expected a duration such as \"10m\", or a number of seconds"
+    )]
     enum Written {
         Text(String),
         Seconds(f64),
@@ -42,9 +49,14 @@ mod tests {
 
     #[test]
     fn durations_read_as_people_write_them() {
-        for (text, millis) in
-            [("90s", 90_000), ("10m", 600_000), ("1h30m", 5_400_000), ("7", 7000), ("0", 0), ("0.5", 500)]
-        {
+        for (text, millis) in [
+            ("90s", 90_000),
+            ("10m", 600_000),
+            ("1h30m", 5_400_000),
+            ("7", 7000),
+            ("0", 0),
+            ("0.5", 500),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)));
         }
         for text in ["", "-1", "-5m", "soon", "NaN", "1e99", "5 parsecs"] {

@@ -44,11 +44,16 @@ pub fn of_reports(reports: &[Report]) -> u8 {
 impl Failure {
     pub fn report(&self) -> ExitCode {
         let more = match self {
-            Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => return CLOSED_PIPE.into(),
+            Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return CLOSED_PIPE.into();
+            }
             Failure::Core(Error::NeedsForce { .. }) => {
                 format!("\nto go ahead all the same: {}", with_force())
             }
-            Failure::Core(Error::Start { screen: Some(screen), .. }) => format!("\n--- screen ---\n{screen}"),
+            Failure::Core(Error::Start {
+                screen: Some(screen),
+                ..
+            }) => format!("\n--- screen ---\n{screen}"),
             _ => String::new(),
         };
         output::error(&printable(&format!("{self}{more}")));
@@ -58,7 +63,19 @@ impl Failure {
 
 /// This very command, with `--force`.
 fn with_force() -> String {
-    let mut words: Vec<String> = env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    words.insert(words.iter().position(|word| word == "--").unwrap_or(words.len()), "--force".into());
-    words.iter().map(|word| output::quoted(word)).collect::<Vec<_>>().join(" ")
+    let mut words: Vec<String> = env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    words.insert(
+        words
+            .iter()
+            .position(|word| word == "--")
+            .unwrap_or(words.len()),
+        "--force".into(),
+    );
+    words
+        .iter()
+        .map(|word| output::quoted(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

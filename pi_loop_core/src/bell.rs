@@ -49,14 +49,22 @@ impl Rung {
     }
 
     pub fn concerns(&self, dir: &StateDir) -> bool {
-        self.0.iter().any(|hint| hint.as_ref().is_none_or(|name| name == dir.name().as_str()))
+        self.0
+            .iter()
+            .any(|hint| hint.as_ref().is_none_or(|name| name == dir.name().as_str()))
     }
 }
 
 impl Bell {
     pub fn new() -> Bell {
         let (sender, hints) = mpsc::channel();
-        Bell { watcher: None, watched: Vec::new(), recheck: RECHECK, ringer: Ringer(sender), hints }
+        Bell {
+            watcher: None,
+            watched: Vec::new(),
+            recheck: RECHECK,
+            ringer: Ringer(sender),
+            hints,
+        }
     }
 
     pub fn on(dir: &StateDir) -> Bell {
@@ -71,8 +79,9 @@ impl Bell {
             let sender = self.ringer.0.clone();
             let relay = move |event: notify::Result<notify::Event>| {
                 // By name, because macOS reports `/tmp` as `/private/tmp`.
-                let name =
-                    event.ok().and_then(|event| Some(event.paths.first()?.parent()?.file_name()?.into()));
+                let name = event
+                    .ok()
+                    .and_then(|event| Some(event.paths.first()?.parent()?.file_name()?.into()));
                 let _ = sender.send(name);
             };
             // The default mask would report our own reads.
@@ -80,7 +89,11 @@ impl Bell {
             self.watcher = RecommendedWatcher::new(relay, config).ok();
         }
         let path = dir.path().as_std_path();
-        match self.watcher.as_mut().map(|watcher| watcher.watch(path, RecursiveMode::NonRecursive)) {
+        match self
+            .watcher
+            .as_mut()
+            .map(|watcher| watcher.watch(path, RecursiveMode::NonRecursive))
+        {
             Some(Ok(())) => self.watched.push(path.to_owned()),
             _ => self.recheck = QUICK_RECHECK,
         }
@@ -97,7 +110,10 @@ impl Bell {
 
     /// Sleeps until a change, for at most `limit`.
     pub fn wait(&self, limit: Duration) -> Rung {
-        let first = self.hints.recv_timeout(limit.min(self.recheck)).unwrap_or(None);
+        let first = self
+            .hints
+            .recv_timeout(limit.min(self.recheck))
+            .unwrap_or(None);
         let mut hints: Vec<Hint> = [first].into_iter().chain(self.hints.try_iter()).collect();
         hints.dedup();
         Rung(hints)

@@ -27,7 +27,10 @@ impl Brief {
     /// A brief from a file. A BOM and CRLF line ends change nothing.
     pub fn from_file(path: impl AsRef<Utf8Path>) -> Result<Self> {
         let path = path.as_ref();
-        Brief::read(File::open(path).cannot("read the brief", path)?, &format!("the brief {path}"))
+        Brief::read(
+            File::open(path).cannot("read the brief", path)?,
+            &format!("the brief {path}"),
+        )
     }
 
     /// A brief from a stream, such as standard input.
@@ -42,7 +45,10 @@ impl Brief {
             return Err(Error::input(what, "is empty; write the task into it"));
         }
         if task.contains('\0') {
-            return Err(Error::input(what, "holds NUL bytes, so it is not UTF-8 text; save it as UTF-8"));
+            return Err(Error::input(
+                what,
+                "holds NUL bytes, so it is not UTF-8 text; save it as UTF-8",
+            ));
         }
         Ok(Brief { task })
     }
@@ -54,7 +60,10 @@ impl Brief {
 
     /// The first line that says something, for listings.
     pub(crate) fn title(&self) -> &str {
-        let mut lines = self.task.lines().map(|line| line.trim_start_matches('#').trim());
+        let mut lines = self
+            .task
+            .lines()
+            .map(|line| line.trim_start_matches('#').trim());
         lines.find(|line| !line.is_empty()).unwrap_or_default()
     }
 
@@ -66,9 +75,12 @@ impl Brief {
     /// Takes `brief.md` apart into the task, with whatever a person added below the rules, and the rules.
     pub(crate) fn split(text: &str) -> (String, &str) {
         match text.splitn(3, DIVIDER).collect::<Vec<_>>()[..] {
-            [before, rules, after] => {
-                (format!("{}\n{after}", before.trim_end()).trim_end().to_owned(), rules.trim())
-            }
+            [before, rules, after] => (
+                format!("{}\n{after}", before.trim_end())
+                    .trim_end()
+                    .to_owned(),
+                rules.trim(),
+            ),
             _ => (text.trim_end().to_owned(), ""),
         }
     }
@@ -80,12 +92,18 @@ mod tests {
 
     #[test]
     fn a_bom_and_crlf_change_nothing() {
-        assert_eq!(Brief::new("\u{feff}a\r\nb\r\n").unwrap(), Brief::new("a\nb\n").unwrap());
+        assert_eq!(
+            Brief::new("\u{feff}a\r\nb\r\n").unwrap(),
+            Brief::new("a\nb\n").unwrap()
+        );
     }
 
     #[test]
     fn a_line_added_below_the_rules_joins_the_task() {
         let edited = Brief::new("Fix it.").unwrap().with_rules("RULES") + "And test it.\n";
-        assert_eq!(Brief::new(&edited).unwrap().task(), "Fix it.\n\nAnd test it.");
+        assert_eq!(
+            Brief::new(&edited).unwrap().task(),
+            "Fix it.\n\nAnd test it."
+        );
     }
 }

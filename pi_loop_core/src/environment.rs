@@ -23,7 +23,9 @@ const SUPERVISOR: &[&str] = &["CLAUDECODE", "CLAUDE_*", "ANTHROPIC_*"];
 const SECRET: &[&str] = &["*_TOKEN", "*_KEY", "*SECRET*", "*PASSWORD*"];
 pub(crate) fn is_among(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {
     let name = name.to_string_lossy();
-    patterns.iter().any(|pattern| text::matches(pattern.as_ref(), &name))
+    patterns
+        .iter()
+        .any(|pattern| text::matches(pattern.as_ref(), &name))
 }
 
 fn is_private(name: &OsStr) -> bool {
@@ -41,24 +43,36 @@ pub(crate) struct Environment {
 impl Environment {
     pub fn new(launcher: &Variables, pass_env: &[String], has_key_file: bool) -> Environment {
         let passes = |name: &OsStr| {
-            let is_the_key = !has_key_file && is_among(name, &["*_API_KEY"]) && !is_among(name, SUPERVISOR);
+            let is_the_key =
+                !has_key_file && is_among(name, &["*_API_KEY"]) && !is_among(name, SUPERVISOR);
             !is_private(name) || is_the_key || is_among(name, pass_env)
         };
-        let (variables, withheld): (Variables, Variables) =
-            launcher.clone().into_iter().partition(|(name, _)| passes(name));
-        Environment { variables, withheld: withheld.keys().map(|name| name.display().to_string()).collect() }
+        let (variables, withheld): (Variables, Variables) = launcher
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| passes(name));
+        Environment {
+            variables,
+            withheld: withheld
+                .keys()
+                .map(|name| name.display().to_string())
+                .collect(),
+        }
     }
 
     /// The same, with what ties a process to its session: the guard, `pi-notify` and the run's mark.
     pub fn of_worker(launcher: &Variables, dir: &StateDir, settings: &Settings) -> Environment {
-        let mut worker = Environment::new(launcher, &settings.pass_env, settings.key_file.is_some());
+        let mut worker =
+            Environment::new(launcher, &settings.pass_env, settings.key_file.is_some());
         let ours = [
             ("PI_LOOP_SESSION", dir.name().as_str()),
             ("PI_LOOP_ROOT", dir.root().as_str()),
             (RUN, &settings.run),
             ("PWD", settings.workdir.as_str()),
         ];
-        worker.variables.extend(ours.map(|(name, value)| (name.into(), value.into())));
+        worker
+            .variables
+            .extend(ours.map(|(name, value)| (name.into(), value.into())));
         put_guard_first(&mut worker.variables, dir);
         worker
     }
@@ -78,12 +92,20 @@ pub(crate) fn for_server(launcher: &Variables) -> Variables {
 /// Leaves out any other session's guard, so that a worker started by a worker passes through only one.
 pub(crate) fn put_guard_first(variables: &mut Variables, dir: &StateDir) {
     let rest = path_of(variables);
-    let folders = [dir.links().into()].into_iter().chain(program::unguarded(&rest));
-    variables.insert("PATH".into(), env::join_paths(folders).unwrap_or(rest.clone()));
+    let folders = [dir.links().into()]
+        .into_iter()
+        .chain(program::unguarded(&rest));
+    variables.insert(
+        "PATH".into(),
+        env::join_paths(folders).unwrap_or(rest.clone()),
+    );
 }
 
 pub(crate) fn path_of(variables: &Variables) -> OsString {
-    variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| USUAL_PATH.into())
+    variables
+        .get(OsStr::new("PATH"))
+        .cloned()
+        .unwrap_or_else(|| USUAL_PATH.into())
 }
 
 pub(crate) fn mark(settings: &Settings) -> String {
@@ -95,8 +117,13 @@ pub(crate) fn parse(source: impl BufRead) -> io::Result<(Variables, bool)> {
     let mut variables = Variables::new();
     for entry in source.split(0) {
         let entry = entry?;
-        let Some(at) = entry.iter().position(|&byte| byte == b'=') else { return Ok((variables, true)) };
-        variables.insert(OsStr::from_bytes(&entry[..at]).into(), OsStr::from_bytes(&entry[at + 1..]).into());
+        let Some(at) = entry.iter().position(|&byte| byte == b'=') else {
+            return Ok((variables, true));
+        };
+        variables.insert(
+            OsStr::from_bytes(&entry[..at]).into(),
+            OsStr::from_bytes(&entry[at + 1..]).into(),
+        );
     }
     Ok((variables, false))
 }

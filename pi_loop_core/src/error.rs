@@ -12,10 +12,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failure of pi-loop or a refusal. Each message names the cause and, where there is one, the remedy.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what its fields are")]
+#[allow(
+    missing_docs,
+    reason = "each variant's message says what its fields are"
+)]
 pub enum Error {
     #[error("cannot {action} `{path}`: {source}")]
-    Io { action: &'static str, path: Utf8PathBuf, source: io::Error },
+    Io {
+        action: &'static str,
+        path: Utf8PathBuf,
+        source: io::Error,
+    },
 
     #[error(
         "{name:?} is not a session name: use 1 to 64 letters, digits, `-` and `_`, not starting with `-`; \
@@ -26,14 +33,26 @@ pub enum Error {
     #[error("{what} {problem}")]
     Input { what: String, problem: String },
 
-    #[error("cannot use `{path}` as a state directory: {problem}; choose another session name or state root")]
-    StateDir { path: Utf8PathBuf, problem: &'static str },
+    #[error(
+        "cannot use `{path}` as a state directory: {problem}; choose another session name or state root"
+    )]
+    StateDir {
+        path: Utf8PathBuf,
+        problem: &'static str,
+    },
 
-    #[error("`{path}` holds state in format {found}, which only a newer pi-loop reads; upgrade pi-loop")]
+    #[error(
+        "`{path}` holds state in format {found}, which only a newer pi-loop reads; upgrade pi-loop"
+    )]
     NewerFormat { path: Utf8PathBuf, found: String },
 
-    #[error("no session `{name}`: there is no state in `{path}`; `pi-loop status` lists the sessions")]
-    UnknownSession { name: SessionName, path: Utf8PathBuf },
+    #[error(
+        "no session `{name}`: there is no state in `{path}`; `pi-loop status` lists the sessions"
+    )]
+    UnknownSession {
+        name: SessionName,
+        path: Utf8PathBuf,
+    },
 
     #[error("no session to watch under `{root}`; launch one first")]
     NoSessions { root: Utf8PathBuf },
@@ -52,7 +71,11 @@ pub enum Error {
     Refused { name: SessionName, problem: String },
 
     #[error("`{name}` did not start: {cause}")]
-    Start { name: SessionName, cause: String, screen: Option<String> },
+    Start {
+        name: SessionName,
+        cause: String,
+        screen: Option<String>,
+    },
 
     #[error("cannot reach {program}: {message}")]
     Unreachable { program: String, message: String },
@@ -76,11 +99,17 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn input(what: impl Into<String>, problem: impl Into<String>) -> Self {
-        Error::Input { what: what.into(), problem: problem.into() }
+        Error::Input {
+            what: what.into(),
+            problem: problem.into(),
+        }
     }
 
     pub(crate) fn program(program: impl Into<String>, message: impl ToString) -> Self {
-        Error::Program { program: program.into(), message: message.to_string() }
+        Error::Program {
+            program: program.into(),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -91,6 +120,10 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn cannot(self, action: &'static str, path: impl AsRef<Utf8Path>) -> Result<T> {
-        self.map_err(|source| Error::Io { action, path: path.as_ref().to_owned(), source: source.into() })
+        self.map_err(|source| Error::Io {
+            action,
+            path: path.as_ref().to_owned(),
+            source: source.into(),
+        })
     }
 }

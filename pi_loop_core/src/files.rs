@@ -17,7 +17,11 @@ pub(crate) fn open(path: &Utf8Path, flags: OFlags) -> io::Result<File> {
         Err(rustix::io::Errno::LOOP) => return Err(not_regular()),
         opened => File::from(opened?),
     };
-    if file.metadata()?.is_file() { Ok(file) } else { Err(not_regular()) }
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(not_regular())
+    }
 }
 
 /// Turns "no such file" into `None`.
@@ -49,13 +53,20 @@ pub(crate) fn save(path: &Utf8Path, value: &impl Serialize) -> Result<()> {
 
 pub(crate) fn load<T: DeserializeOwned>(path: &Utf8Path) -> Result<Option<T>> {
     let bytes = optional(fs::read(path)).cannot("read", path)?;
-    bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose().cannot("read", path)
+    bytes
+        .map(|bytes| serde_json::from_slice(&bytes))
+        .transpose()
+        .cannot("read", path)
 }
 
 /// Removes a file or a whole folder, if it is there.
 pub(crate) fn remove(path: &Utf8Path) -> Result<()> {
     let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
-    let removed = if is_folder { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    let removed = if is_folder {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
     optional(removed).map(drop).cannot("remove", path)
 }
 

@@ -86,40 +86,66 @@ impl Guardrails {
         program: &'a str,
         arguments: &'a [String],
     ) -> impl Iterator<Item = Rule<'a>> {
-        let is_lifted = self.allow.iter().any(|allowed| matches(allowed, program, arguments));
-        self.rules().filter(move |rule| !is_lifted && matches(rule.command, program, arguments))
+        let is_lifted = self
+            .allow
+            .iter()
+            .any(|allowed| matches(allowed, program, arguments));
+        self.rules()
+            .filter(move |rule| !is_lifted && matches(rule.command, program, arguments))
     }
 
     /// The programs that some rule is about.
     pub(crate) fn programs(&self) -> BTreeSet<&str> {
         let in_force = self.rules().filter(|rule| !self.lifts(rule.command));
-        in_force.filter_map(|rule| rule.command.split_whitespace().next()).collect()
+        in_force
+            .filter_map(|rule| rule.command.split_whitespace().next())
+            .collect()
     }
 
     /// The guardrails as the brief words them.
     pub(crate) fn instructions(&self) -> String {
         let mut lines = vec!["## Guardrails".to_owned()];
         for group in TABLE {
-            let known: Vec<_> =
-                group.commands.split(", ").filter(|command| !self.lifts(command)).take(6).collect();
+            let known: Vec<_> = group
+                .commands
+                .split(", ")
+                .filter(|command| !self.lifts(command))
+                .take(6)
+                .collect();
             if !known.is_empty() {
-                lines.push(format!("- Never {} ({}…). {}", group.never, known.join(", "), group.instead));
+                lines.push(format!(
+                    "- Never {} ({}…). {}",
+                    group.never,
+                    known.join(", "),
+                    group.instead
+                ));
             }
         }
-        let added: Vec<_> =
-            self.block.iter().map(String::as_str).filter(|command| !self.lifts(command)).collect();
+        let added: Vec<_> = self
+            .block
+            .iter()
+            .map(String::as_str)
+            .filter(|command| !self.lifts(command))
+            .collect();
         if !added.is_empty() {
             lines.push(format!("- Never run: {}.", added.join(", ")));
         }
         if !self.allow.is_empty() {
-            lines.push(format!("- Allowed all the same: {}.", self.allow.join(", ")));
+            lines.push(format!(
+                "- Allowed all the same: {}.",
+                self.allow.join(", ")
+            ));
         }
         lines.push("- Verify after each change: build it and run the tests that cover it.".into());
         lines.join("\n")
     }
 
     fn rules(&self) -> impl Iterator<Item = Rule<'_>> {
-        let added = self.block.iter().map(|command| Rule { command, instead: ADDED, is_built_in: false });
+        let added = self.block.iter().map(|command| Rule {
+            command,
+            instead: ADDED,
+            is_built_in: false,
+        });
         added.chain(TABLE.iter().flat_map(|group| {
             group.commands.split(", ").map(|command| Rule {
                 command,
@@ -132,8 +158,12 @@ impl Guardrails {
     /// Whether all that `rule` blocks is allowed.
     fn lifts(&self, rule: &str) -> bool {
         let words: Vec<String> = rule.split_whitespace().map(String::from).collect();
-        let Some((program, arguments)) = words.split_first() else { return true };
-        self.allow.iter().any(|allowed| matches(allowed, program, arguments))
+        let Some((program, arguments)) = words.split_first() else {
+            return true;
+        };
+        self.allow
+            .iter()
+            .any(|allowed| matches(allowed, program, arguments))
     }
 }
 
@@ -148,15 +178,19 @@ fn matches(rule: &str, program: &str, arguments: &[String]) -> bool {
     let (mut words, mut may_be_value) = (words.into_iter().peekable(), false);
     for argument in arguments {
         if argument.starts_with(['-', '+']) {
-            may_be_value =
-                argument.starts_with('-') && !argument.contains('=') && !SWITCHES.contains(&&**argument);
+            may_be_value = argument.starts_with('-')
+                && !argument.contains('=')
+                && !SWITCHES.contains(&&**argument);
         } else if words.next_if_eq(&argument).is_none() && !may_be_value {
             break;
         } else {
             may_be_value = false;
         }
     }
-    words.peek().is_none() && options.iter().all(|option| arguments.iter().any(|argument| argument == option))
+    words.peek().is_none()
+        && options
+            .iter()
+            .all(|option| arguments.iter().any(|argument| argument == option))
 }
 
 #[cfg(test)]
@@ -165,7 +199,10 @@ mod tests {
 
     fn blocks(guardrails: &Guardrails, command: &str) -> bool {
         let words = shlex::split(command).unwrap();
-        guardrails.broken_by(&words[0], &words[1..]).next().is_some()
+        guardrails
+            .broken_by(&words[0], &words[1..])
+            .next()
+            .is_some()
     }
 
     #[test]
@@ -178,9 +215,13 @@ mod tests {
         ] {
             assert!(blocks(&Guardrails::default(), command), "{command}");
         }
-        for command in
-            ["cargo -q test publish", "npm run publish", "kubectl get apply", "docker run push", "vercel dev"]
-        {
+        for command in [
+            "cargo -q test publish",
+            "npm run publish",
+            "kubectl get apply",
+            "docker run push",
+            "vercel dev",
+        ] {
             assert!(!blocks(&Guardrails::default(), command), "{command}");
         }
     }
@@ -199,6 +240,10 @@ mod tests {
                 && text.contains("Allowed all the same: git stash, ssh lab.")
         );
         assert!(!text.contains("git reset, git stash"));
-        assert!(Guardrails::default().instructions().contains("git reset, git stash"));
+        assert!(
+            Guardrails::default()
+                .instructions()
+                .contains("git reset, git stash")
+        );
     }
 }

@@ -18,7 +18,14 @@ use crate::files;
 use crate::state_dir::StateDir;
 
 /// What only the pane can tell.
-const OF_THE_PANE: &[&str] = &["TERM", "TERM_PROGRAM*", "TMUX", "TMUX_PANE", "COLUMNS", "LINES"];
+const OF_THE_PANE: &[&str] = &[
+    "TERM",
+    "TERM_PROGRAM*",
+    "TMUX",
+    "TMUX_PANE",
+    "COLUMNS",
+    "LINES",
+];
 
 /// The launcher's end of the FIFO, which is removed when this is dropped.
 pub(crate) struct Handover {
@@ -31,11 +38,17 @@ impl Handover {
     pub fn open(dir: &StateDir, variables: &Variables) -> Result<Handover> {
         let path = fifo(dir);
         files::remove(&path)?;
-        nix::unistd::mkfifo(path.as_std_path(), nix::sys::stat::Mode::S_IRWXU).cannot("create", &path)?;
+        nix::unistd::mkfifo(path.as_std_path(), nix::sys::stat::Mode::S_IRWXU)
+            .cannot("create", &path)?;
         // For reading too, so that opening does not wait for the pane.
-        let fifo = nonblocking().read(true).write(true).open(&path).cannot("open", &path)?;
-        let entries =
-            variables.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
+        let fifo = nonblocking()
+            .read(true)
+            .write(true)
+            .open(&path)
+            .cannot("open", &path)?;
+        let entries = variables
+            .iter()
+            .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"]);
         let unsent = entries.flatten().copied().chain([0]).collect();
         Ok(Handover { path, fifo, unsent })
     }

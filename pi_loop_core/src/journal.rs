@@ -45,17 +45,30 @@ pub(crate) struct Journal {
 impl Journal {
     pub fn open(dir: &StateDir) -> Result<Journal> {
         let path = dir.journal();
-        let file = files::open(&path, OFlags::RDWR | OFlags::APPEND).cannot("open the journal", &path)?;
+        let file =
+            files::open(&path, OFlags::RDWR | OFlags::APPEND).cannot("open the journal", &path)?;
         let found = file.metadata().cannot("open the journal", &path)?;
-        let checkpoint =
-            files::load::<Checkpoint<State>>(&dir.run(CHECKPOINT)).ok().flatten().filter(|saved| {
+        let checkpoint = files::load::<Checkpoint<State>>(&dir.run(CHECKPOINT))
+            .ok()
+            .flatten()
+            .filter(|saved| {
                 saved.written_by == env!("CARGO_PKG_VERSION")
                     && saved.inode == found.ino()
                     && saved.offset <= found.len()
             });
-        let (offset, state) = checkpoint.map(|saved| (saved.offset, saved.state)).unwrap_or_default();
+        let (offset, state) = checkpoint
+            .map(|saved| (saved.offset, saved.state))
+            .unwrap_or_default();
         let (dir, inode, checkpoint_at) = (dir.clone(), found.ino(), offset + CHECKPOINT_EVERY);
-        let mut journal = Journal { dir, file, inode, offset, checkpoint_at, state, unread_view: None };
+        let mut journal = Journal {
+            dir,
+            file,
+            inode,
+            offset,
+            checkpoint_at,
+            state,
+            unread_view: None,
+        };
         journal.refresh()?;
         Ok(journal)
     }
@@ -87,13 +100,19 @@ impl Journal {
 
     /// False once a relaunch has set this journal aside, or someone has deleted it.
     pub fn is_current(&self) -> bool {
-        self.dir.journal().metadata().is_ok_and(|found| found.ino() == self.inode)
+        self.dir
+            .journal()
+            .metadata()
+            .is_ok_and(|found| found.ino() == self.inode)
     }
 
     /// Folds in what was appended since the last call.
     pub fn refresh(&mut self) -> Result<()> {
         let mut reader = Reader::new(&self.file, self.offset);
-        while let Some((id, entry)) = reader.next(&[]).cannot("read the journal", self.dir.journal())? {
+        while let Some((id, entry)) = reader
+            .next(&[])
+            .cannot("read the journal", self.dir.journal())?
+        {
             self.state.apply(id, &entry);
             if let Some(view) = &mut self.unread_view
                 && !matches!(entry.record, Record::Read { .. })
@@ -121,7 +140,13 @@ impl Journal {
     pub fn append(&self, record: Record) -> Result<Id> {
         let write = || -> io::Result<Id> {
             let mut line = vec![b'\n'];
-            serde_json::to_writer(&mut line, &Entry { time: Timestamp::now(), record })?;
+            serde_json::to_writer(
+                &mut line,
+                &Entry {
+                    time: Timestamp::now(),
+                    record,
+                },
+            )?;
             line.push(b'\n');
             files::append(&self.file, &line)?;
             Ok((&self.file).stream_position()? - line.len() as u64 + 1)
@@ -137,9 +162,13 @@ impl Journal {
 
     pub fn entry(&self, id: Id) -> Result<Entry> {
         let found = Reader::new(&self.file, id).next(&[]).and_then(|found| {
-            found.filter(|(at, _)| *at == id).ok_or_else(|| io::Error::other("it was edited or cut short"))
+            found
+                .filter(|(at, _)| *at == id)
+                .ok_or_else(|| io::Error::other("it was edited or cut short"))
         });
-        found.map(|(_, entry)| entry).cannot("read the journal", self.dir.journal())
+        found
+            .map(|(_, entry)| entry)
+            .cannot("read the journal", self.dir.journal())
     }
 
     /// The words of the record `id`.
@@ -150,8 +179,16 @@ impl Journal {
     /// What these notices would have told.
     pub fn earlier(&self, notices: &[Notice]) -> Result<Vec<Earlier>> {
         let told = notices.iter().map(|notice| {
-            let message = notice.words.map(|id| self.text(id)).transpose()?.unwrap_or_default();
-            Ok(Earlier { time: self.entry(notice.id)?.time, outcome: notice.kind.outcome(), message })
+            let message = notice
+                .words
+                .map(|id| self.text(id))
+                .transpose()?
+                .unwrap_or_default();
+            Ok(Earlier {
+                time: self.entry(notice.id)?.time,
+                outcome: notice.kind.outcome(),
+                message,
+            })
         });
         told.collect()
     }
@@ -159,18 +196,31 @@ impl Journal {
     /// Visits the records from `from` on of these types, or of all if none is named. Returns where to go on from.
     pub fn scan(&self, from: Id, types: &[&str], mut visit: impl FnMut(Id, Entry)) -> Result<Id> {
         let mut reader = Reader::new(&self.file, from);
-        while let Some((id, entry)) = reader.next(types).cannot("read the journal", self.dir.journal())? {
+        while let Some((id, entry)) = reader
+            .next(types)
+            .cannot("read the journal", self.dir.journal())?
+        {
             visit(id, entry);
         }
         Ok(reader.offset)
     }
 
     fn save_checkpoint(&self) -> Result<u64> {
-        let Some(_lock) = Lock::exclusive_if_free(&self.dir.lock(Guarded::Checkpoint))? else { return Ok(0) };
-        let (path, written_by) = (self.dir.run(CHECKPOINT), env!("CARGO_PKG_VERSION").to_owned());
+        let Some(_lock) = Lock::exclusive_if_free(&self.dir.lock(Guarded::Checkpoint))? else {
+            return Ok(0);
+        };
+        let (path, written_by) = (
+            self.dir.run(CHECKPOINT),
+            env!("CARGO_PKG_VERSION").to_owned(),
+        );
         files::save(
             &path,
-            &Checkpoint { written_by, inode: self.inode, offset: self.offset, state: &self.state },
+            &Checkpoint {
+                written_by,
+                inode: self.inode,
+                offset: self.offset,
+                state: &self.state,
+            },
         )?;
         Ok(path.metadata().map_or(0, |saved| saved.len()))
     }
@@ -185,7 +235,11 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(file: &'a File, offset: Id) -> Self {
-        Reader { lines: BufReader::new(At { file, offset }), line: Vec::new(), offset }
+        Reader {
+            lines: BufReader::new(At { file, offset }),
+            line: Vec::new(),
+            offset,
+        }
     }
 
     fn next(&mut self, types: &[&str]) -> io::Result<Option<(Id, Entry)>> {

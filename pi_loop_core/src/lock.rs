@@ -52,7 +52,9 @@ impl Lock {
 
     fn attempt(path: &Utf8Path, lock: fn(&File) -> io::Result<()>) -> Result<Option<Lock>> {
         match Lock::take(path, lock) {
-            Err(crate::Error::Io { source, .. }) if source.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            Err(crate::Error::Io { source, .. }) if source.kind() == io::ErrorKind::WouldBlock => {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }

@@ -41,8 +41,15 @@ impl FromStr for SessionName {
     fn from_str(name: &str) -> Result<Self, Error> {
         // Many scripts spell a letter with combining marks, which identifiers allow too.
         let allowed = |c: char| c == '-' || unicode_ident::is_xid_continue(c);
-        let mended: String = name.chars().map(|c| if allowed(c) { c } else { '-' }).collect();
-        let mut mended: String = mended.trim_start_matches('-').chars().take(MAX_CHARS).collect();
+        let mended: String = name
+            .chars()
+            .map(|c| if allowed(c) { c } else { '-' })
+            .collect();
+        let mut mended: String = mended
+            .trim_start_matches('-')
+            .chars()
+            .take(MAX_CHARS)
+            .collect();
         mended.truncate(mended.floor_char_boundary(MAX_BYTES));
         if !name.is_empty() && mended == name {
             return Ok(SessionName(mended));
@@ -51,7 +58,10 @@ impl FromStr for SessionName {
             "" => SessionName::default().0,
             rest => rest.to_owned(),
         };
-        Err(Error::Name { name: name.to_owned(), suggestion })
+        Err(Error::Name {
+            name: name.to_owned(),
+            suggestion,
+        })
     }
 }
 
@@ -75,15 +85,36 @@ mod tests {
 
     #[test]
     fn letters_of_any_script_are_names() {
-        for name in ["fix", "_1", "İş-2", "修复", "हिन्दी", "s\u{327}", &"x".repeat(64)] {
+        for name in [
+            "fix",
+            "_1",
+            "İş-2",
+            "修复",
+            "हिन्दी",
+            "s\u{327}",
+            &"x".repeat(64),
+        ] {
             assert_eq!(name.parse::<SessionName>().unwrap().as_str(), name);
         }
     }
 
     #[test]
     fn a_refusal_suggests_a_valid_name() {
-        for name in ["", "-x", "a b", "a.b", "a:b", "#S", "../x", "\n", &"x".repeat(65), &"𠀀".repeat(64)] {
-            let Err(Error::Name { suggestion, .. }) = name.parse::<SessionName>() else { panic!("{name:?}") };
+        for name in [
+            "",
+            "-x",
+            "a b",
+            "a.b",
+            "a:b",
+            "#S",
+            "../x",
+            "\n",
+            &"x".repeat(65),
+            &"𠀀".repeat(64),
+        ] {
+            let Err(Error::Name { suggestion, .. }) = name.parse::<SessionName>() else {
+                panic!("{name:?}")
+            };
             suggestion.parse::<SessionName>().unwrap();
         }
     }

@@ -9,7 +9,9 @@ use crate::state_dir::{Guarded, StateDir};
 
 /// Tells each such session of the other, so that no report has to search for it.
 pub(crate) fn meet(journal: &Journal, settings: &Settings) -> Result<()> {
-    let (dir, shares) = (journal.dir(), |dir: &StateDir| Record::Shares { session: dir.name().clone() });
+    let (dir, shares) = (journal.dir(), |dir: &StateDir| Record::Shares {
+        session: dir.name().clone(),
+    });
     for other in StateDir::all_under(dir.root(), |other| other != dir)? {
         if edits_tree(&other, settings) {
             journal.append(shares(&other))?;
@@ -21,10 +23,18 @@ pub(crate) fn meet(journal: &Journal, settings: &Settings) -> Result<()> {
 
 /// Names those that still live.
 pub(crate) fn note(journal: &Journal, settings: &Settings) -> Option<String> {
-    let met = journal.state().neighbours.iter().map(|name| StateDir::new(journal.dir().root(), name.clone()));
+    let met = journal
+        .state()
+        .neighbours
+        .iter()
+        .map(|name| StateDir::new(journal.dir().root(), name.clone()));
     let living = met.filter(|other| edits_tree(other, settings)).take(5);
-    let names = living.map(|other| other.name().to_string()).reduce(|names, name| names + ", " + &name)?;
-    Some(format!("shares its tree with {names}, whose edits can show in its diff; `--worktree` parts them"))
+    let names = living
+        .map(|other| other.name().to_string())
+        .reduce(|names, name| names + ", " + &name)?;
+    Some(format!(
+        "shares its tree with {names}, whose edits can show in its diff; `--worktree` parts them"
+    ))
 }
 
 fn edits_tree(other: &StateDir, settings: &Settings) -> bool {

@@ -35,7 +35,14 @@ pub(crate) struct Observer {
 impl Observer {
     pub fn new(dir: &StateDir, mux: Arc<dyn Multiplexer>) -> Result<Observer> {
         let journal = Journal::open(dir).map_err(|error| deleted_or(dir, error))?;
-        Ok(Observer { journal, mux, launching: false, is_waiting: false, has_looked: false, waiter: None })
+        Ok(Observer {
+            journal,
+            mux,
+            launching: false,
+            is_waiting: false,
+            has_looked: false,
+            waiter: None,
+        })
     }
 
     /// See [`Journal::start_waiting`].
@@ -52,9 +59,11 @@ impl Observer {
     /// Brings the journal up to date with `PING` and with the worker's life.
     pub fn look(&mut self) -> Result<()> {
         // In this order: a launcher lets go only after the keeper has taken hold.
-        let probed =
-            Lock::is_held(&self.journal.dir().lock(Guarded::Launch)).map(|held| self.launching = held);
-        probed.and_then(|()| self.catch_up(false)).map_err(|error| deleted_or(self.journal.dir(), error))
+        let probed = Lock::is_held(&self.journal.dir().lock(Guarded::Launch))
+            .map(|held| self.launching = held);
+        probed
+            .and_then(|()| self.catch_up(false))
+            .map_err(|error| deleted_or(self.journal.dir(), error))
     }
 
     /// Like [`look`](Self::look), for the one who holds the launch lock.
@@ -80,12 +89,18 @@ impl Observer {
     /// Rings when a script's worker ends. It has no keeper to write that down.
     pub fn ring_at_death(&mut self, ringer: Ringer) {
         let state = self.journal.state();
-        if let (None, Some(terminal), false) = (state.mode, &state.life.terminal, state.has_exited())
+        if let (None, Some(terminal), false) =
+            (state.mode, &state.life.terminal, state.has_exited())
             && self.waiter.is_none()
         {
-            let (pid, wanted) = (terminal.pid, Arc::downgrade(self.waiter.insert(Arc::new(()))));
+            let (pid, wanted) = (
+                terminal.pid,
+                Arc::downgrade(self.waiter.insert(Arc::new(()))),
+            );
             thread::spawn(move || {
-                while wanted.strong_count() > 0 && !processes::ends_within(pid, Duration::from_secs(5)) {}
+                while wanted.strong_count() > 0
+                    && !processes::ends_within(pid, Duration::from_secs(5))
+                {}
                 ringer.ring();
             });
         }
@@ -106,7 +121,11 @@ impl Observer {
             return PingProtocol::reconcile(&mut self.journal);
         }
         self.journal.refresh()?;
-        let adopted = if self.has_looked { None } else { self.adoption()? };
+        let adopted = if self.has_looked {
+            None
+        } else {
+            self.adoption()?
+        };
         let (state, is_first_look) = (self.journal.state(), !self.has_looked);
         // A script's worker has no lock, and a cleaner of `/tmp` can take a keeper's. The first look also rules
         // out a process that merely has the same id.
@@ -133,7 +152,11 @@ impl Observer {
     fn adoption(&self) -> Result<Option<Record>> {
         let (dir, state) = (self.journal.dir(), self.journal.state());
         // A script that launches where we once did writes a new brief.
-        let briefed = dir.brief().metadata().and_then(|brief| brief.modified()).ok();
+        let briefed = dir
+            .brief()
+            .metadata()
+            .and_then(|brief| brief.modified())
+            .ok();
         let briefed = briefed.and_then(|time| Timestamp::try_from(time).ok());
         if state.mode.is_some() && (state.life.began.is_none() || briefed < state.life.began) {
             return Ok(None);
@@ -142,11 +165,17 @@ impl Observer {
             Some(terminal) != state.life.terminal.as_ref()
                 && !processes::ends_within(terminal.pid, Duration::ZERO)
         });
-        Ok(found.map(|terminal| Record::Adopted { terminal, logged: PingProtocol::history(&self.journal) }))
+        Ok(found.map(|terminal| Record::Adopted {
+            terminal,
+            logged: PingProtocol::history(&self.journal),
+        }))
     }
 
     fn record_loss(&mut self, as_launcher: bool) -> Result<()> {
-        let (dir, dead) = (self.journal.dir().clone(), self.journal.state().life.terminal.clone());
+        let (dir, dead) = (
+            self.journal.dir().clone(),
+            self.journal.state().life.terminal.clone(),
+        );
         let _lock = Lock::exclusive(&dir.lock(Guarded::State))?;
         // A launch or a resume may have begun since we found nobody there.
         self.launching = !as_launcher && Lock::is_held(&dir.lock(Guarded::Launch))?;
@@ -164,7 +193,11 @@ impl Observer {
         // Late, but the round's changes would otherwise be in no diff at all.
         if let Some(duty) = self.journal.state().snapshot_of_span(Edge::Close) {
             let settings = Settings::load(self.journal.dir())?;
-            self.journal.append(Record::Snapshot(rounds::snapshot(&self.journal, &settings, duty)))?;
+            self.journal.append(Record::Snapshot(rounds::snapshot(
+                &self.journal,
+                &settings,
+                duty,
+            )))?;
         }
         self.journal.record(Record::Lost).map(drop)
     }
@@ -174,14 +207,30 @@ impl Observer {
 pub(crate) fn screen(journal: &Journal, mux: &dyn Multiplexer) -> Result<Option<String>> {
     let life = &journal.state().life;
     if let Some(id) = life.death {
-        return Ok(if let Record::Exited(death) = journal.entry(id)?.record { death.screen } else { None });
+        return Ok(if let Record::Exited(death) = journal.entry(id)?.record {
+            death.screen
+        } else {
+            None
+        });
     }
-    let capture = || life.terminal.as_ref().map_or(Ok(None), |terminal| mux.capture(terminal));
+    let capture = || {
+        life.terminal
+            .as_ref()
+            .map_or(Ok(None), |terminal| mux.capture(terminal))
+    };
     let mut screen = capture()?;
     // pi tells of a dialog before it has drawn it.
-    let title = life.dialog.as_deref().and_then(|title| title.lines().next()).unwrap_or_default();
+    let title = life
+        .dialog
+        .as_deref()
+        .and_then(|title| title.lines().next())
+        .unwrap_or_default();
     let start = Instant::now();
-    while screen.as_ref().is_some_and(|screen| !screen.contains(title)) && start.elapsed().as_secs() < 2 {
+    while screen
+        .as_ref()
+        .is_some_and(|screen| !screen.contains(title))
+        && start.elapsed().as_secs() < 2
+    {
         thread::sleep(Duration::from_millis(20));
         screen = capture()?;
     }
@@ -193,7 +242,9 @@ pub(crate) fn screen(journal: &Journal, mux: &dyn Multiplexer) -> Result<Option<
 fn deleted_or(dir: &StateDir, error: Error) -> Error {
     match error {
         Error::Io { source, .. } if source.kind() == std::io::ErrorKind::NotFound => {
-            Error::Deleted { path: dir.path().to_owned() }
+            Error::Deleted {
+                path: dir.path().to_owned(),
+            }
         }
         other => other,
     }

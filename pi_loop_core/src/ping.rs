@@ -42,16 +42,25 @@ pub enum PingRequest {
 impl PingRequest {
     /// Parses `[SESSION] MESSAGE`. A message may start with `-`; only help and version are options.
     pub fn parse(arguments: &[OsString]) -> Result<PingRequest> {
-        let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
+        let words: Vec<_> = arguments
+            .iter()
+            .map(|word| word.to_string_lossy())
+            .collect();
         let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
         match words[..] {
             ["-h" | "--help"] => Ok(PingRequest::Show(USAGE)),
-            ["-V" | "--version"] => Ok(PingRequest::Show(concat!("pi-notify ", env!("CARGO_PKG_VERSION")))),
+            ["-V" | "--version"] => Ok(PingRequest::Show(concat!(
+                "pi-notify ",
+                env!("CARGO_PKG_VERSION")
+            ))),
             [message] | ["--", message] => Ok(PingRequest::Ping(None, message.into())),
             [session, message] | [session, "--", message] | ["--", session, message] => {
                 Ok(PingRequest::Ping(Some(session.parse()?), message.into()))
             }
-            _ => Err(Error::input("usage:", "pi-notify [SESSION] MESSAGE, with the message in quotes")),
+            _ => Err(Error::input(
+                "usage:",
+                "pi-notify [SESSION] MESSAGE, with the message in quotes",
+            )),
         }
     }
 }
@@ -71,14 +80,22 @@ Examples:
 impl PingProtocol {
     /// The protocol of the session in `dir`, which may be one that a script started.
     pub fn new(dir: StateDir) -> Self {
-        PingProtocol { dir, tmux: Tmux::default(), agents: Vec::new() }
+        PingProtocol {
+            dir,
+            tmux: Tmux::default(),
+            agents: Vec::new(),
+        }
     }
 
     /// Where to look for the pane in `claude-target`, and which programs besides `claude`, `codex` and `pi`
     /// may be typed into. A worker that we launched goes by its own settings.
     #[must_use]
     pub fn callback(self, tmux: Tmux, agents: Vec<String>) -> Self {
-        PingProtocol { tmux, agents, ..self }
+        PingProtocol {
+            tmux,
+            agents,
+            ..self
+        }
     }
 
     /// The text that teaches a worker to ping.
@@ -118,7 +135,9 @@ impl PingProtocol {
         log(&self.dir, &message).cannot("append to ping log", self.dir.ping_log())?;
         raise(&self.dir)?;
 
-        let Ok(mut journal) = Journal::open(&self.dir) else { return Ok(()) };
+        let Ok(mut journal) = Journal::open(&self.dir) else {
+            return Ok(());
+        };
         let _ = collect_lines(&mut journal, size);
         drop(lock);
         // A keeper calls back itself, when the ping's checks are done.
@@ -133,7 +152,9 @@ impl PingProtocol {
         journal.refresh()?;
         let (state, exists) = (journal.state(), is_raised(journal.dir()));
         let is_in_step = match state.pings.raised {
-            true => exists && state.has_unread_ping() && log_size(journal.dir()) == state.pings.logged,
+            true => {
+                exists && state.has_unread_ping() && log_size(journal.dir()) == state.pings.logged
+            }
             false => !exists,
         };
         if is_in_step {
@@ -166,7 +187,11 @@ impl PingProtocol {
 
     /// How much of `ping.log` is history, for a session that a script started and may have watched.
     pub(crate) fn history(journal: &Journal) -> u64 {
-        if is_raised(journal.dir()) { journal.state().pings.logged } else { log_size(journal.dir()) }
+        if is_raised(journal.dir()) {
+            journal.state().pings.logged
+        } else {
+            log_size(journal.dir())
+        }
     }
 }
 
@@ -179,14 +204,23 @@ fn log_size(dir: &StateDir) -> u64 {
 }
 
 fn raise(dir: &StateDir) -> Result<()> {
-    files::open(&dir.ping(), OFlags::WRONLY | OFlags::CREATE).map(drop).cannot("create", dir.ping())
+    files::open(&dir.ping(), OFlags::WRONLY | OFlags::CREATE)
+        .map(drop)
+        .cannot("create", dir.ping())
 }
 
 /// Our lines are the time, a tab, and the message with JSON's escapes, so that one ping is one line.
 fn log(dir: &StateDir, message: &str) -> io::Result<()> {
-    let log = files::open(&dir.ping_log(), OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)?;
+    let log = files::open(
+        &dir.ping_log(),
+        OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
+    )?;
     let size = log.metadata()?.len();
-    let line = format!("{:.3}\t{}\n", Timestamp::now(), serde_json::to_string(message)?);
+    let line = format!(
+        "{:.3}\t{}\n",
+        Timestamp::now(),
+        serde_json::to_string(message)?
+    );
     // Half a line, from a full disk, would spoil the next one.
     files::append(&log, line.as_bytes()).inspect_err(|_| drop(log.set_len(size)))
 }
@@ -194,7 +228,10 @@ fn log(dir: &StateDir, message: &str) -> io::Result<()> {
 /// Journals the pings that `PING` stands for.
 fn collect(journal: &mut Journal) -> Result<()> {
     if !collect_lines(journal, u64::MAX)? && !journal.state().pings.raised {
-        journal.record(Record::Ping { message: String::new(), logged: log_size(journal.dir()) })?;
+        journal.record(Record::Ping {
+            message: String::new(),
+            logged: log_size(journal.dir()),
+        })?;
     }
     Ok(())
 }
@@ -205,7 +242,11 @@ fn collect_lines(journal: &mut Journal, earlier_size: u64) -> Result<bool> {
     let (path, known) = (journal.dir().ping_log(), journal.state().pings.logged);
     let size = log_size(journal.dir());
     // A log that has shrunk was started afresh.
-    let start = if size.min(earlier_size) < known { 0 } else { known };
+    let start = if size.min(earlier_size) < known {
+        0
+    } else {
+        known
+    };
     if start == size {
         return Ok(false);
     }
@@ -215,14 +256,23 @@ fn collect_lines(journal: &mut Journal, earlier_size: u64) -> Result<bool> {
     while logged < size {
         // Escapes make a message up to six times as long. A script's longer line is cut.
         let mut line = Vec::new();
-        (&mut log).take(7 * MESSAGE_LIMIT as u64).read_until(b'\n', &mut line).cannot("read", &path)?;
-        let rest = if line.ends_with(b"\n") { 0 } else { log.skip_until(b'\n').cannot("read", &path)? };
+        (&mut log)
+            .take(7 * MESSAGE_LIMIT as u64)
+            .read_until(b'\n', &mut line)
+            .cannot("read", &path)?;
+        let rest = if line.ends_with(b"\n") {
+            0
+        } else {
+            log.skip_until(b'\n').cannot("read", &path)?
+        };
         if line.is_empty() {
             break;
         }
         logged += (line.len() + rest) as u64;
         let line = String::from_utf8_lossy(&line);
-        let ours = line.split_once('\t').and_then(|(_, quoted)| serde_json::from_str::<String>(quoted).ok());
+        let ours = line
+            .split_once('\t')
+            .and_then(|(_, quoted)| serde_json::from_str::<String>(quoted).ok());
         let message = secrets.mask(ours.as_deref().unwrap_or(line.trim()));
         journal.append(Record::Ping { message, logged })?;
     }

@@ -42,7 +42,8 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
 
 /// Whether the process is gone, or goes within `limit`.
 pub(crate) fn ends_within(pid: u32, limit: Duration) -> bool {
-    let waited = WaitHandle::open(pid.cast_signed()).and_then(|mut process| process.wait_timeout(limit));
+    let waited =
+        WaitHandle::open(pid.cast_signed()).and_then(|mut process| process.wait_timeout(limit));
     match waited {
         Ok(ended) => ended.is_some(),
         Err(error) => error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error()),
@@ -75,7 +76,10 @@ impl Sweep<'_> {
     pub fn run(&self) -> Listing {
         // Listing every process takes milliseconds, and stands between a death and its report.
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        if self.children && cfg!(target_os = "linux") && rustix::process::waitid(WaitId::All, peek).is_err() {
+        if self.children
+            && cfg!(target_os = "linux")
+            && rustix::process::waitid(WaitId::All, peek).is_err()
+        {
             return Listing::new();
         }
         let (start, mut ended) = (Instant::now(), Listing::new());
@@ -97,28 +101,45 @@ impl Sweep<'_> {
 
     /// The processes that a run would end now.
     pub fn find(&self) -> Listing {
-        let environment = if self.marked.is_some() { UpdateKind::Always } else { UpdateKind::Never };
+        let environment = if self.marked.is_some() {
+            UpdateKind::Always
+        } else {
+            UpdateKind::Never
+        };
         let wanted = ProcessRefreshKind::nothing()
             .without_tasks()
             .with_cmd(UpdateKind::Always)
             .with_environ(environment);
-        let Ok(mut system) = System::new() else { return Listing::new() };
+        let Ok(mut system) = System::new() else {
+            return Listing::new();
+        };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, wanted);
         let all = system.processes();
-        let living = all.values().filter(|process| process.status() != ProcessStatus::Zombie);
+        let living = all
+            .values()
+            .filter(|process| process.status() != ProcessStatus::Zombie);
         let doomed = living.filter(|process| self.dooms(process, all));
-        doomed.map(|process| (process.pid().as_u32(), command_line(process))).collect()
+        doomed
+            .map(|process| (process.pid().as_u32(), command_line(process)))
+            .collect()
     }
 
     fn dooms(&self, process: &Process, all: &HashMap<sysinfo::Pid, Process>) -> bool {
         let us = std::process::id();
         let line = std::iter::successors(Some(process), |process| all.get(&process.parent()?));
-        let line: Vec<_> = line.take(all.len()).take_while(|process| process.pid().as_u32() != us).collect();
+        let line: Vec<_> = line
+            .take(all.len())
+            .take_while(|process| process.pid().as_u32() != us)
+            .collect();
         let is_root = |process: &&Process| {
             self.children && process.parent().is_some_and(|parent| parent.as_u32() == us)
-                || self.marked.is_some_and(|mark| process.environ().iter().any(|variable| variable == mark))
+                || self
+                    .marked
+                    .is_some_and(|mark| process.environ().iter().any(|variable| variable == mark))
         };
-        line.iter().rposition(is_root).is_some_and(|root| !line[..=root].iter().any(|p| self.spares(p)))
+        line.iter()
+            .rposition(is_root)
+            .is_some_and(|root| !line[..=root].iter().any(|p| self.spares(p)))
     }
 
     fn spares(&self, process: &Process) -> bool {
@@ -127,12 +148,20 @@ impl Sweep<'_> {
         let name = name.split(':').next().unwrap_or_default();
         // A shell whose command only mentions a daemon is not that daemon.
         let is_daemon = || !name.ends_with("sh") || name == "ssh";
-        let mut patterns = SHARED_DAEMONS.iter().copied().chain(self.spare.iter().map(String::as_str));
+        let mut patterns = SHARED_DAEMONS
+            .iter()
+            .copied()
+            .chain(self.spare.iter().map(String::as_str));
         self.spare_pid == Some(process.pid().as_u32())
-            || patterns.any(|pattern| pattern == name || text::matches(pattern, &command) && is_daemon())
+            || patterns
+                .any(|pattern| pattern == name || text::matches(pattern, &command) && is_daemon())
     }
 }
 
 fn command_line(process: &Process) -> String {
-    process.cmd().join(OsStr::new(" ")).to_string_lossy().into_owned()
+    process
+        .cmd()
+        .join(OsStr::new(" "))
+        .to_string_lossy()
+        .into_owned()
 }

@@ -20,13 +20,17 @@ pub(crate) fn unguarded(path: &OsStr) -> impl Iterator<Item = PathBuf> {
 /// The file that `program` names, looked up in `path` but never in a guard.
 pub(crate) fn find(program: &str, path: &OsStr) -> Option<PathBuf> {
     if program.contains('/') {
-        return std::path::absolute(Path::new(program)).ok().filter(|file| runs(file));
+        return std::path::absolute(Path::new(program))
+            .ok()
+            .filter(|file| runs(file));
     }
     find_all(program, path).next()
 }
 
 pub(crate) fn find_all(program: &str, path: &OsStr) -> impl Iterator<Item = PathBuf> {
-    unguarded(path).map(move |folder| folder.join(program)).filter(|file| runs(file))
+    unguarded(path)
+        .map(move |folder| folder.join(program))
+        .filter(|file| runs(file))
 }
 
 fn runs(file: &Path) -> bool {
@@ -39,19 +43,36 @@ pub(crate) fn find_here(program: &str) -> Option<PathBuf> {
 }
 
 /// Runs `command` on `input` and collects its output. With a `limit`, a hang is an error.
-pub(crate) fn run(command: &mut Command, input: &[u8], limit: Option<Duration>) -> io::Result<Output> {
-    let stdin = if input.is_empty() { Stdio::null() } else { Stdio::piped() };
-    let mut child = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+pub(crate) fn run(
+    command: &mut Command,
+    input: &[u8],
+    limit: Option<Duration>,
+) -> io::Result<Output> {
+    let stdin = if input.is_empty() {
+        Stdio::null()
+    } else {
+        Stdio::piped()
+    };
+    let mut child = command
+        .stdin(stdin)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
     if let Some(mut stdin) = child.stdin.take() {
         let input = input.to_vec();
         thread::spawn(move || stdin.write_all(&input));
     }
-    let Some(limit) = limit else { return child.wait_with_output() };
+    let Some(limit) = limit else {
+        return child.wait_with_output();
+    };
     let (pid, (sender, result)) = (child.id(), mpsc::channel());
     thread::spawn(move || sender.send(child.wait_with_output()));
     result.recv_timeout(limit).unwrap_or_else(|_| {
         processes::signal(pid, Signal::KILL);
-        Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:.1?}")))
+        Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no answer within {limit:.1?}"),
+        ))
     })
 }
 

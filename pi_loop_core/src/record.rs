@@ -235,14 +235,19 @@ impl Record {
     pub fn into_text(self) -> String {
         match self {
             Record::Sent { text, .. }
-            | Record::Checked { fix: Some(text), .. }
+            | Record::Checked {
+                fix: Some(text), ..
+            }
             | Record::Ping { message: text, .. }
             | Record::Rejected { reason: text, .. }
             | Record::Dialog { title: text } => text,
             Record::Replied { text, error, .. } => error.unwrap_or(text),
             Record::Checked { checks, .. } => {
                 let failed = checks.iter().filter(|check| check.passed == Some(false));
-                failed.map(|check| format!("check failed: {}", check.command)).collect::<Vec<_>>().join("; ")
+                failed
+                    .map(|check| format!("check failed: {}", check.command))
+                    .collect::<Vec<_>>()
+                    .join("; ")
             }
             _ => String::new(),
         }

@@ -210,12 +210,22 @@ pub struct Change {
 /// Like `M src/app.rs +4 -1`.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let from = self.from.as_ref().map(|from| format!("{from} → ")).unwrap_or_default();
+        let from = self
+            .from
+            .as_ref()
+            .map(|from| format!("{from} → "))
+            .unwrap_or_default();
         write!(f, "{} {from}{}", self.status, self.path)?;
         for (sign, count) in [('+', self.added), ('-', self.removed)] {
-            count.filter(|count| *count > 0).map_or(Ok(()), |count| write!(f, " {sign}{count}"))?;
+            count
+                .filter(|count| *count > 0)
+                .map_or(Ok(()), |count| write!(f, " {sign}{count}"))?;
         }
-        if self.added.is_none() { f.write_str(" (binary)") } else { Ok(()) }
+        if self.added.is_none() {
+            f.write_str(" (binary)")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -252,7 +262,15 @@ pub struct Usage {
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Usage) {
-        self.tokens = self.tokens.into_iter().chain(more.tokens).reduce(u64::saturating_add);
-        self.cost = self.cost.into_iter().chain(more.cost).reduce(|sum, cost| sum + cost);
+        self.tokens = self
+            .tokens
+            .into_iter()
+            .chain(more.tokens)
+            .reduce(u64::saturating_add);
+        self.cost = self
+            .cost
+            .into_iter()
+            .chain(more.cost)
+            .reduce(|sum, cost| sum + cost);
     }
 }

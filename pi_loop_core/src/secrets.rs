@@ -43,9 +43,15 @@ impl Secrets {
 
     pub fn add(&mut self, value: &[u8]) {
         let solid: Vec<u8> = value.iter().copied().filter(is_solid).collect();
-        let is_known = self.0.iter().any(|known| known.digest == digest(known.salt, &solid));
+        let is_known = self
+            .0
+            .iter()
+            .any(|known| known.digest == digest(known.salt, &solid));
         if !solid.is_empty() && !is_known {
-            let (salt, hash) = (fastrand::u64(..), solid.iter().fold(0, |hash, &byte| roll(hash, byte)));
+            let (salt, hash) = (
+                fastrand::u64(..),
+                solid.iter().fold(0, |hash, &byte| roll(hash, byte)),
+            );
             self.0.push(Fingerprint {
                 len: solid.len(),
                 hint: hint(hash),
@@ -79,12 +85,16 @@ impl Secrets {
 
     /// Command lines, fit for the journal.
     pub fn mask_commands(&self, commands: impl IntoIterator<Item = String>) -> Vec<String> {
-        commands.into_iter().map(|command| text::one_line(&self.mask(&command), 200)).collect()
+        commands
+            .into_iter()
+            .map(|command| text::one_line(&self.mask(&command), 200))
+            .collect()
     }
 
     pub fn mask_paths(&self, mut changes: Vec<Change>) -> Vec<Change> {
-        let paths =
-            changes.iter_mut().flat_map(|change| [&mut change.path].into_iter().chain(&mut change.from));
+        let paths = changes
+            .iter_mut()
+            .flat_map(|change| [&mut change.path].into_iter().chain(&mut change.from));
         paths.for_each(|path| *path = self.mask(path));
         changes
     }
@@ -101,7 +111,13 @@ impl Secrets {
                 if count + 1 >= known.len
                     && let Some((start, &first)) = tail.next()
                 {
-                    let window = || bytes[start..=end].iter().copied().filter(is_solid).collect::<Vec<_>>();
+                    let window = || {
+                        bytes[start..=end]
+                            .iter()
+                            .copied()
+                            .filter(is_solid)
+                            .collect::<Vec<_>>()
+                    };
                     if hint(hash) == known.hint && digest(known.salt, &window()) == known.digest {
                         found.push(start..end + 1);
                     }
@@ -127,7 +143,11 @@ fn hint(hash: u32) -> u16 {
 }
 
 fn digest(salt: u64, value: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(salt.to_le_bytes()).chain_update(value).finalize().into()
+    Sha256::new()
+        .chain_update(salt.to_le_bytes())
+        .chain_update(value)
+        .finalize()
+        .into()
 }
 
 #[cfg(test)]
@@ -148,6 +168,10 @@ mod tests {
         ] {
             assert_eq!(secrets.mask(text), masked);
         }
-        assert!(!serde_json::to_string(&secrets).unwrap().contains("0123456789"));
+        assert!(
+            !serde_json::to_string(&secrets)
+                .unwrap()
+                .contains("0123456789")
+        );
     }
 }

@@ -27,7 +27,10 @@ impl Limits {
     /// These limits, with `fallback` for those that are not set.
     #[must_use]
     pub fn or(self, fallback: Limits) -> Limits {
-        Limits { timeout: self.timeout.or(fallback.timeout), stall: self.stall.or(fallback.stall) }
+        Limits {
+            timeout: self.timeout.or(fallback.timeout),
+            stall: self.stall.or(fallback.stall),
+        }
     }
 }
 
@@ -65,7 +68,9 @@ impl Settings {
     }
 
     pub fn load(dir: &StateDir) -> Result<Settings> {
-        Settings::find(dir)?.ok_or_else(|| Error::Foreign { name: dir.name().clone() })
+        Settings::find(dir)?.ok_or_else(|| Error::Foreign {
+            name: dir.name().clone(),
+        })
     }
 
     pub fn save(&self, dir: &StateDir) -> Result<()> {
@@ -75,8 +80,17 @@ impl Settings {
     /// The snapshots of the tree that the worker edits.
     pub fn store(&self, dir: &StateDir) -> Result<Store> {
         let problem = format!("has no diff: `{}` is not tracked by git", self.repo);
-        let repo = self.git.as_ref().ok_or_else(|| Error::Refused { name: dir.name().clone(), problem })?;
-        Store::open(dir, repo, self.worktree.as_ref().map_or(&[], |worktree| &worktree.links))
+        let repo = self.git.as_ref().ok_or_else(|| Error::Refused {
+            name: dir.name().clone(),
+            problem,
+        })?;
+        Store::open(
+            dir,
+            repo,
+            self.worktree
+                .as_ref()
+                .map_or(&[], |worktree| &worktree.links),
+        )
     }
 
     /// The top of the tree that the worker edits.

@@ -40,7 +40,15 @@ pub(crate) enum Guarded {
     Checkpoint,
 }
 
-const LOCKS: [&str; 7] = ["state", "launch", "keeper", "watchers", "snapshots", "checks", "checkpoint"];
+const LOCKS: [&str; 7] = [
+    "state",
+    "launch",
+    "keeper",
+    "watchers",
+    "snapshots",
+    "checks",
+    "checkpoint",
+];
 
 /// The folder that a supervisor and a worker share: `ROOT/SESSION`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +64,10 @@ impl StateDir {
     /// Names the folder. Nothing is read or made.
     pub fn new(root: impl AsRef<Utf8Path>, name: SessionName) -> Self {
         let path = root.as_ref().join(name.as_str());
-        StateDir { path: camino::absolute_utf8(&path).unwrap_or(path), name }
+        StateDir {
+            path: camino::absolute_utf8(&path).unwrap_or(path),
+            name,
+        }
     }
 
     /// The session's name.
@@ -81,20 +92,30 @@ impl StateDir {
     }
 
     pub(crate) fn at(path: &Utf8Path) -> Result<Self> {
-        Ok(StateDir { name: path.file_name().unwrap_or_default().parse()?, path: path.to_owned() })
+        Ok(StateDir {
+            name: path.file_name().unwrap_or_default().parse()?,
+            path: path.to_owned(),
+        })
     }
 
     /// The session whose folder of links `folder` is, if it is one.
     pub(crate) fn of_links(folder: &std::path::Path) -> Option<Self> {
-        let folder = Utf8Path::from_path(folder).filter(|folder| folder.file_name() == Some(LINKS))?;
+        let folder =
+            Utf8Path::from_path(folder).filter(|folder| folder.file_name() == Some(LINKS))?;
         StateDir::at(folder.ancestors().nth(3)?).ok()
     }
 
     /// Every wanted folder under `root` that is this user's and looks like a session, by name.
-    pub(crate) fn all_under(root: &Utf8Path, is_wanted: impl Fn(&StateDir) -> bool) -> Result<Vec<StateDir>> {
+    pub(crate) fn all_under(
+        root: &Utf8Path,
+        is_wanted: impl Fn(&StateDir) -> bool,
+    ) -> Result<Vec<StateDir>> {
         let entries = optional(root.read_dir_utf8()).cannot("list the state root", root)?;
-        let names =
-            entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().parse().ok());
+        let names = entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().parse().ok());
         let mut dirs: Vec<_> = names.map(|name| StateDir::new(root, name)).collect();
         dirs.retain(|dir| {
             is_wanted(dir) && (dir.has_history() || dir.brief().exists()) && dir.inspect().is_ok()
@@ -128,7 +149,9 @@ impl StateDir {
     }
 
     pub(crate) fn has_history(&self) -> bool {
-        self.journal().metadata().is_ok_and(|journal| journal.len() > 0)
+        self.journal()
+            .metadata()
+            .is_ok_and(|journal| journal.len() > 0)
     }
 
     pub(crate) fn links(&self) -> Utf8PathBuf {
@@ -151,8 +174,14 @@ impl StateDir {
 
     /// Whether the folder exists. Refuses one that is not ours to write in.
     pub(crate) fn inspect(&self) -> Result<bool> {
-        let refuse = |problem| Err(Error::StateDir { path: self.path.clone(), problem });
-        let Some(found) = optional(self.path.symlink_metadata()).cannot("inspect", &self.path)? else {
+        let refuse = |problem| {
+            Err(Error::StateDir {
+                path: self.path.clone(),
+                problem,
+            })
+        };
+        let Some(found) = optional(self.path.symlink_metadata()).cannot("inspect", &self.path)?
+        else {
             return Ok(false);
         };
         if found.is_symlink() {
@@ -164,7 +193,14 @@ impl StateDir {
         }
         let mut known = OF_A_RUN.iter().chain(&[CLAUDE_TARGET, PRIVATE]);
         let mut is_state = || known.any(|file| self.path.join(file).symlink_metadata().is_ok());
-        if !is_state() && self.path.read_dir().cannot("list", &self.path)?.next().is_some() {
+        if !is_state()
+            && self
+                .path
+                .read_dir()
+                .cannot("list", &self.path)?
+                .next()
+                .is_some()
+        {
             // A launch that runs beside us may have made its first file just now.
             if !self.path.join(PRIVATE).exists() {
                 return refuse("it holds other files and no state");
@@ -176,17 +212,27 @@ impl StateDir {
     /// Makes sure that an existing folder has our private files, in a format that we can read.
     pub(crate) fn open(&self) -> Result<()> {
         if !self.inspect()? {
-            return Err(Error::UnknownSession { name: self.name.clone(), path: self.path.clone() });
+            return Err(Error::UnknownSession {
+                name: self.name.clone(),
+                path: self.path.clone(),
+            });
         }
         // A link, because it appears whole, and takes no space on a full disk.
         let format = self.private("format");
         let found = optional(fs::read_link(&format)).cannot("read", &format)?;
         if let Some(found) = found.as_ref().filter(|found| found.as_os_str() != FORMAT) {
-            return Err(Error::NewerFormat { path: self.path.clone(), found: found.display().to_string() });
+            return Err(Error::NewerFormat {
+                path: self.path.clone(),
+                found: found.display().to_string(),
+            });
         }
         // Each is checked, because a cleaner of `/tmp` takes old files one by one.
         let locks = LOCKS.map(|lock| self.private(&format!("{lock}.lock")));
-        for missing in locks.iter().chain([&self.journal()]).filter(|path| !path.exists()) {
+        for missing in locks
+            .iter()
+            .chain([&self.journal()])
+            .filter(|path| !path.exists())
+        {
             make_folder(&self.run(""))?;
             create(missing)?;
         }
@@ -209,7 +255,9 @@ impl StateDir {
             JOURNAL => self.has_history(),
             file => self.path.join(file).symlink_metadata().is_ok(),
         };
-        let free = (1..).map(|n| self.private(&format!("earlier/{n}"))).find(|path| !path.exists());
+        let free = (1..)
+            .map(|n| self.private(&format!("earlier/{n}")))
+            .find(|path| !path.exists());
         let aside = free.filter(|_| OF_A_RUN.iter().any(is_used));
         if let Some(aside) = &aside {
             make_folder(aside)?;
@@ -225,7 +273,10 @@ impl StateDir {
     /// Deletes our files, which include the scripts' five if we `launched` the session. Any other file stays,
     /// and the folder with it.
     pub(crate) fn purge(&self, launched: bool) -> Result<()> {
-        let files = OF_A_RUN.iter().chain(&[CLAUDE_TARGET]).filter(|file| launched || **file == JOURNAL);
+        let files = OF_A_RUN
+            .iter()
+            .chain(&[CLAUDE_TARGET])
+            .filter(|file| launched || **file == JOURNAL);
         let files = files.map(|file| self.path.join(file));
         for file in files.flat_map(|file| [files::draft_of(&file), file]) {
             optional(fs::remove_file(&file)).cannot("remove", &file)?;
@@ -237,10 +288,16 @@ impl StateDir {
 }
 
 pub(crate) fn make_folder(path: &Utf8Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("make the folder", path)
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .cannot("make the folder", path)
 }
 
 fn create(path: &Utf8Path) -> Result<()> {
     use rustix::fs::OFlags;
-    files::open(path, OFlags::RDONLY | OFlags::CREATE).map(drop::<File>).cannot("create", path)
+    files::open(path, OFlags::RDONLY | OFlags::CREATE)
+        .map(drop::<File>)
+        .cannot("create", path)
 }

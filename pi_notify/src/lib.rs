@@ -18,11 +18,13 @@ pub fn run<E: Display>(
     locate: impl FnOnce(Option<SessionName>) -> Result<PingProtocol, E>,
 ) -> ExitCode {
     match PingRequest::parse(arguments) {
-        Ok(PingRequest::Ping(session, message)) => match locate(session).map(|ping| ping.send(&message)) {
-            Ok(Ok(())) => ExitCode::SUCCESS,
-            Ok(Err(error)) => fail(error, 1),
-            Err(error) => fail(error, 1),
-        },
+        Ok(PingRequest::Ping(session, message)) => {
+            match locate(session).map(|ping| ping.send(&message)) {
+                Ok(Ok(())) => ExitCode::SUCCESS,
+                Ok(Err(error)) => fail(error, 1),
+                Err(error) => fail(error, 1),
+            }
+        }
         Ok(PingRequest::Show(text)) => {
             let _ = writeln!(io::stdout(), "{text}");
             ExitCode::SUCCESS
@@ -32,6 +34,10 @@ pub fn run<E: Display>(
 }
 
 fn fail(error: impl Display, code: u8) -> ExitCode {
-    let _ = writeln!(io::stderr(), "error: {}", pi_loop_core::printable(&error.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "error: {}",
+        pi_loop_core::printable(&error.to_string())
+    );
     code.into()
 }

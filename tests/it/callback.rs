@@ -9,7 +9,10 @@ const LINE: &str = "[pi-loop:fix] done — review summary.md + diff";
 /// A pi in the tmux session `boss`, started through a wrapper script, and named in `claude-target`.
 fn with_boss() -> Rig {
     let rig = Rig::new();
-    rig.program("wrapper", "set -a; . ~/.myserver/deepseek.env; pi; sleep 600");
+    rig.program(
+        "wrapper",
+        "set -a; . ~/.myserver/deepseek.env; pi; sleep 600",
+    );
     rig.ok("tmux new -d -s boss -x 100 -y 30 wrapper; mkdir ../state/fix; echo boss:0.0 > ../state/fix/claude-target");
     rig.await_screen("boss", "(scripted)");
     rig.await_screen("boss", "extended-keys");
@@ -39,8 +42,13 @@ fn a_draft_and_a_dialog_get_nothing() {
     rig.ok("pi-notify fix draft; tmux send-keys -t boss Enter");
     rig.await_screen("boss", "Model Name");
     rig.ok("pi-notify fix dialog");
-    assert_eq!(rig.ok("pi-loop log fix | grep -c 'not typed: `boss:0.0` shows a draft or a dialog'"), "2\n");
-    assert!(rig.model.count() == 0 && !rig.ok("tmux capture-pane -p -t boss:").contains("pi-loop:"));
+    assert_eq!(
+        rig.ok("pi-loop log fix | grep -c 'not typed: `boss:0.0` shows a draft or a dialog'"),
+        "2\n"
+    );
+    assert!(
+        rig.model.count() == 0 && !rig.ok("tmux capture-pane -p -t boss:").contains("pi-loop:")
+    );
 }
 
 #[test]
@@ -59,8 +67,14 @@ fn a_shell_an_editor_and_a_missing_pane_get_nothing() {
         ("gone", "there is no pane"),
         ("shell:9.9", "there is no pane"),
     ] {
-        rig.ok(&format!("echo {target} > ../state/fix/claude-target; pi-notify fix done"));
-        assert_has!(rig.ok("pi-loop log fix | grep callback | tail -1"), why, target);
+        rig.ok(&format!(
+            "echo {target} > ../state/fix/claude-target; pi-notify fix done"
+        ));
+        assert_has!(
+            rig.ok("pi-loop log fix | grep callback | tail -1"),
+            why,
+            target
+        );
     }
     assert!(
         !rig.ok("for s in shell editor behind gone-2; do tmux capture-pane -p -t $s:; done")
@@ -78,7 +92,9 @@ fn a_ping_succeeds_even_if_tmux_hangs() {
     rig.program("tmux", "exec sleep 600");
     rig.ok("mkdir ../state/fix; echo boss > ../state/fix/claude-target; pi-notify fix done; test -e ../state/fix/PING");
     assert_has!(rig.read("../state/fix/pi-loop.jsonl"), "no answer within");
-    until("the call to be ended", || (!rig.runs("sleep 600")).then_some(()));
+    until("the call to be ended", || {
+        (!rig.runs("sleep 600")).then_some(())
+    });
 }
 
 #[test]
@@ -86,9 +102,15 @@ fn the_launchers_pane_hears_of_an_ending_only_if_nobody_watches() {
     let rig = with_boss();
     let gate = Gate::default();
     let held = gate.clone();
-    rig.model.rule(move |request| request.mentions("Fix the bug").then(|| held.then(say("No ping."))));
+    rig.model.rule(move |request| {
+        request
+            .mentions("Fix the bug")
+            .then(|| held.then(say("No ping.")))
+    });
     let inside = "TMUX=$(tmux display -p -t boss: '#{socket_path},0,0') TMUX_PANE=$(tmux display -p -t boss: '#{pane_id}')";
-    rig.ok(&format!("rm ../state/fix/claude-target; {inside} pi-launch fix ../brief.md --callback"));
+    rig.ok(&format!(
+        "rm ../state/fix/claude-target; {inside} pi-launch fix ../brief.md --callback"
+    ));
     assert_eq!(rig.read("../state/fix/claude-target"), "boss:0.0\n");
     // The same pane, though `boss:0.0` now names another.
     rig.ok("tmux move-window -s boss:0 -t boss:5; tmux new-window -d -t boss:0");

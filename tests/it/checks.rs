@@ -8,9 +8,18 @@ use crate::rig::*;
 
 /// The one thing of the real HOME that a build needs: the compiler.
 pub fn lend_cargo(rig: &Rig) {
-    let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
+    let sysroot = std::process::Command::new("rustc")
+        .args(["--print", "sysroot"])
+        .output()
+        .unwrap()
+        .stdout;
     for name in ["cargo", "rustc", "rustdoc"] {
-        rig.link(name, &Utf8Path::new(str::from_utf8(&sysroot).unwrap().trim()).join("bin").join(name));
+        rig.link(
+            name,
+            &Utf8Path::new(str::from_utf8(&sysroot).unwrap().trim())
+                .join("bin")
+                .join(name),
+        );
     }
     rig.link("cc", &installed("cc"));
 }
@@ -19,11 +28,23 @@ pub fn lend_cargo(rig: &Rig) {
 fn fix_takes_a_failing_crate_to_green_with_one_wake_up_or_exits_7() {
     let rig = Rig::in_git();
     lend_cargo(&rig);
-    rig.write("Cargo.toml", "[package]\nname = 'sum'\nedition = '2024'\n[lib]\ndoctest = false\n");
-    rig.write("src/lib.rs", "#[test]\nfn adds() { assert_eq!(2 - 2, 4); }\n");
+    rig.write(
+        "Cargo.toml",
+        "[package]\nname = 'sum'\nedition = '2024'\n[lib]\ndoctest = false\n",
+    );
+    rig.write(
+        "src/lib.rs",
+        "#[test]\nfn adds() { assert_eq!(2 - 2, 4); }\n",
+    );
     rig.write(".gitignore", "target\n");
-    let attempt =
-        |edit: &str| [bash(&format!("sed -i '{edit}' src/lib.rs; pi-notify 'all tests pass'")), say("Done.")];
+    let attempt = |edit: &str| {
+        [
+            bash(&format!(
+                "sed -i '{edit}' src/lib.rs; pi-notify 'all tests pass'"
+            )),
+            say("Done."),
+        ]
+    };
     let printed = rig.pi(
         "--check 'cargo test' --fix 3 --wait",
         [attempt("s/2 - 2/2 % 2/"), attempt("s/2 % 2/2 + 2/")].concat(),
@@ -34,8 +55,14 @@ fn fix_takes_a_failing_crate_to_green_with_one_wake_up_or_exits_7() {
         "fix ping · round 1 ",
         "changed: M src/lib.rs +1 -1\ncheck: passed (cargo test)"
     );
-    assert_has!(rig.model.request(3).texts("user")[1], "The check `cargo test` failed", "left: 0");
-    assert!(rig.path("Cargo.lock").exists() && !rig.ok("pi-loop diff fix --all").contains("Cargo.lock"));
+    assert_has!(
+        rig.model.request(3).texts("user")[1],
+        "The check `cargo test` failed",
+        "left: 0"
+    );
+    assert!(
+        rig.path("Cargo.lock").exists() && !rig.ok("pi-loop diff fix --all").contains("Cargo.lock")
+    );
     rig.assert_quiet("fix");
 
     // Each instruction has its own three attempts.
@@ -46,7 +73,15 @@ fn fix_takes_a_failing_crate_to_green_with_one_wake_up_or_exits_7() {
         "check: failed (cargo test)",
         "left: 5"
     );
-    assert_eq!(rig.model.last().texts("user").iter().filter(|text| text.contains("left: 5")).count(), 3);
+    assert_eq!(
+        rig.model
+            .last()
+            .texts("user")
+            .iter()
+            .filter(|text| text.contains("left: 5"))
+            .count(),
+        3
+    );
     rig.assert_quiet("fix");
 }
 
@@ -64,13 +99,20 @@ fn checks_run_once_for_all_watchers_and_never_see_the_key() {
     gate.open();
     for (code, reports) in watchers.map(reports) {
         assert_eq!(
-            (code, &reports[0]["checks"][0]["passed"], &reports[0]["checks"][1]["passed"]),
+            (
+                code,
+                &reports[0]["checks"][0]["passed"],
+                &reports[0]["checks"][1]["passed"]
+            ),
             (7, &json!(true), &json!(false))
         );
         assert!(!reports[0]["changes"].to_string().contains("artefact"));
     }
     assert_eq!(rig.read("../runs"), "run own\n");
-    assert_has!(rig.exits(7, "pi-loop stop fix; pi-loop check fix"), "check: failed (false)");
+    assert_has!(
+        rig.exits(7, "pi-loop stop fix; pi-loop check fix"),
+        "check: failed (false)"
+    );
     assert_eq!(rig.read("../runs"), "run own\nrun \n");
 }
 
@@ -93,10 +135,24 @@ fn a_check_that_hangs_is_ended_with_its_children() {
 fn a_check_that_prints_a_gigabyte_costs_no_memory() {
     let rig = Rig::new();
     let check = "yes 0123456789 | head -c 1G; echo; grep VmHWM /proc/$PPID/status; false";
-    rig.plain("fix", &format!("--check {}", quote(check)), "pi-notify done; sleep 600");
-    let output = rig.watch(7, "fix")["checks"][0]["output"].as_str().unwrap().to_owned();
-    let peak_kb: u32 =
-        output.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    rig.plain(
+        "fix",
+        &format!("--check {}", quote(check)),
+        "pi-notify done; sleep 600",
+    );
+    let output = rig.watch(7, "fix")["checks"][0]["output"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let peak_kb: u32 = output
+        .split("VmHWM:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
     assert!(output.len() < 7000 && peak_kb < 30_000, "{peak_kb} kB");
 }
 
@@ -104,9 +160,16 @@ fn a_check_that_prints_a_gigabyte_costs_no_memory() {
 fn a_ping_in_a_long_turn_is_reported_pending_and_the_result_wakes_later() {
     let rig = Rig::new();
     let gate = Gate::default();
-    rig.pi("--check false", [bash("pi-notify early"), gate.then(say("Done."))]);
+    rig.pi(
+        "--check false",
+        [bash("pi-notify early"), gate.then(say("Done."))],
+    );
     rig.await_status("fix", "unread", "ping");
-    assert_has!(rig.ok("pi-watch fix"), "ping: early\ncheck: pending (false)", "next: pi-watch fix");
+    assert_has!(
+        rig.ok("pi-watch fix"),
+        "ping: early\ncheck: pending (false)",
+        "next: pi-watch fix"
+    );
     gate.open();
     assert_has!(rig.exits(7, "pi-watch fix"), "check: failed (false)");
 }
@@ -116,9 +179,15 @@ fn a_message_waits_for_the_checks_unless_it_interrupts() {
     let rig = Rig::new();
     rig.pi("--check 'test -e once || { touch once; sleep 601; }'", []);
     until("the check", || rig.runs("sleep 601").then_some(()));
-    assert_has!(rig.ok("pi-loop send fix Later."), "queued behind the checks");
+    assert_has!(
+        rig.ok("pi-loop send fix Later."),
+        "queued behind the checks"
+    );
     rig.ok("pi-loop send fix --now Now. --wait");
-    assert_eq!(rig.model.last().texts("user"), ["Fix the bug.", "Now.", "Later."]);
+    assert_eq!(
+        rig.model.last().texts("user"),
+        ["Fix the bug.", "Now.", "Later."]
+    );
     assert!(!rig.runs("sleep 601"));
 }
 
@@ -126,14 +195,27 @@ fn a_message_waits_for_the_checks_unless_it_interrupts() {
 fn a_plain_worker_is_checked_at_each_ping_even_its_last() {
     let rig = Rig::in_git();
     let worker = "pi-notify first; until read -r line && [[ $line = Mend* ]]; do :; done; touch mended; pi-notify second";
-    rig.plain("fix", "--check 'touch artefact; test -e mended' --fix 1", worker);
+    rig.plain(
+        "fix",
+        "--check 'touch artefact; test -e mended' --fix 1",
+        worker,
+    );
     let report = rig.watch(0, "fix");
-    assert_eq!((each(&report["pings"], "message"), &report["round"]), (vec!["second".into()], &json!(1)));
     assert_eq!(
-        (each(&report["changes"], "path"), &report["checks"][0]["passed"]),
+        (each(&report["pings"], "message"), &report["round"]),
+        (vec!["second".into()], &json!(1))
+    );
+    assert_eq!(
+        (
+            each(&report["changes"], "path"),
+            &report["checks"][0]["passed"]
+        ),
         (vec!["mended".into()], &json!(true))
     );
-    assert_has!(rig.ok("pi-loop diff fix 2>&1"), "artefact (changed while checks ran)");
+    assert_has!(
+        rig.ok("pi-loop diff fix 2>&1"),
+        "artefact (changed while checks ran)"
+    );
 }
 
 #[test]

@@ -23,8 +23,14 @@ fn cut_off(name: &str, test: impl FnOnce(Rig)) {
         "-c",
         r#"ip link set lo up && exec "$0" --ignored --exact "$1""#,
     ]);
-    again.arg(env::current_exe().unwrap()).arg(format!("claude::{name}")).env("CUT_OFF", "1");
-    assert_cmd::Command::from_std(again).assert().success().stdout(predicates::str::contains("1 passed"));
+    again
+        .arg(env::current_exe().unwrap())
+        .arg(format!("claude::{name}"))
+        .env("CUT_OFF", "1");
+    assert_cmd::Command::from_std(again)
+        .assert()
+        .success()
+        .stdout(predicates::str::contains("1 passed"));
 }
 
 fn start_claude(rig: &mut Rig, flags: &str) {
@@ -37,10 +43,17 @@ fn start_claude(rig: &mut Rig, flags: &str) {
         ("DISABLE_AUTOUPDATER", "1"),
         ("SHELL", "/bin/bash"),
     ];
-    let variables =
-        [("ANTHROPIC_BASE_URL", url.as_str()), ("ANTHROPIC_AUTH_TOKEN", "made-up")].into_iter().chain(quiet);
-    rig.env.extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
-    rig.ok(&format!("tmux new -d -s boss -x 120 -y 40 claude --permission-mode default {flags}"));
+    let variables = [
+        ("ANTHROPIC_BASE_URL", url.as_str()),
+        ("ANTHROPIC_AUTH_TOKEN", "made-up"),
+    ]
+    .into_iter()
+    .chain(quiet);
+    rig.env
+        .extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    rig.ok(&format!(
+        "tmux new -d -s boss -x 120 -y 40 claude --permission-mode default {flags}"
+    ));
     rig.await_screen("boss", "for shortcuts");
 }
 
@@ -56,75 +69,112 @@ fn is_claude(request: &Request) -> bool {
 #[test]
 #[ignore = "needs Claude Code: tests/run --all"]
 fn the_line_is_submitted_when_idle_and_busy_and_at_no_other_time() {
-    cut_off("the_line_is_submitted_when_idle_and_busy_and_at_no_other_time", |mut rig| {
-        start_claude(&mut rig, "");
-        let gate = Gate::default();
-        rig.model.script([
-            gate.then(say("Seen.")),
-            say("Seen again."),
-            say("Draft seen."),
-            Reply::Call("Bash", json!({ "command": "touch X" })),
-        ]);
-        let long = "a realistic message of some length, about what was changed and how it was verified";
-        rig.ok(&format!(
+    cut_off(
+        "the_line_is_submitted_when_idle_and_busy_and_at_no_other_time",
+        |mut rig| {
+            start_claude(&mut rig, "");
+            let gate = Gate::default();
+            rig.model.script([
+                gate.then(say("Seen.")),
+                say("Seen again."),
+                say("Draft seen."),
+                Reply::Call("Bash", json!({ "command": "touch X" })),
+            ]);
+            let long = "a realistic message of some length, about what was changed and how it was verified";
+            rig.ok(&format!(
             "mkdir ../state/fix; echo boss:0.0 > ../state/fix/claude-target; pi-notify fix '{long}'"
         ));
-        rig.model.request_with(&format!("[pi-loop:fix] {long} — review summary.md + diff"));
-        rig.await_screen("boss", "esc to interrupt");
-        rig.ok("pi-notify fix while-busy");
-        rig.await_screen("boss", "while-busy");
-        gate.open();
-        rig.model.request_with("[pi-loop:fix] while-busy");
-        rig.await_screen("boss", "Seen again.");
+            rig.model
+                .request_with(&format!("[pi-loop:fix] {long} — review summary.md + diff"));
+            rig.await_screen("boss", "esc to interrupt");
+            rig.ok("pi-notify fix while-busy");
+            rig.await_screen("boss", "while-busy");
+            gate.open();
+            rig.model.request_with("[pi-loop:fix] while-busy");
+            rig.await_screen("boss", "Seen again.");
 
-        rig.type_in("boss", "my draft");
-        rig.ok("pi-notify fix over-draft; tmux send-keys -t boss Enter");
-        assert!(rig.model.request_with("my draft").texts("user").last().unwrap().ends_with("my draft"));
-        rig.await_screen("boss", "Draft seen.");
+            rig.type_in("boss", "my draft");
+            rig.ok("pi-notify fix over-draft; tmux send-keys -t boss Enter");
+            assert!(
+                rig.model
+                    .request_with("my draft")
+                    .texts("user")
+                    .last()
+                    .unwrap()
+                    .ends_with("my draft")
+            );
+            rig.await_screen("boss", "Draft seen.");
 
-        submit(&rig, "run it");
-        rig.await_screen("boss", "Do you want to proceed?");
-        rig.ok("pi-notify fix over-prompt; pi-notify fix over-prompt");
-        assert_eq!(rig.ok("pi-loop log fix | grep -c 'not typed'"), "3\n");
-        assert_has!(rig.ok("test ! -e X && tmux capture-pane -p -t boss:"), "Do you want to proceed?");
-        assert!(!rig.model.last().mentions("over-"));
-    });
+            submit(&rig, "run it");
+            rig.await_screen("boss", "Do you want to proceed?");
+            rig.ok("pi-notify fix over-prompt; pi-notify fix over-prompt");
+            assert_eq!(rig.ok("pi-loop log fix | grep -c 'not typed'"), "3\n");
+            assert_has!(
+                rig.ok("test ! -e X && tmux capture-pane -p -t boss:"),
+                "Do you want to proceed?"
+            );
+            assert!(!rig.model.last().mentions("over-"));
+        },
+    );
 }
 
 #[test]
 #[ignore = "needs Claude Code: tests/run --all"]
 fn claude_code_runs_the_whole_loop_through_the_three_scripts() {
-    cut_off("claude_code_runs_the_whole_loop_through_the_three_scripts", |mut rig| {
-        rig.ok("pi-loop init");
-        start_claude(&mut rig, "--allowedTools Bash Read");
-        let scripts = "bash .claude/skills/pi-loop/scripts";
-        let run = |command: String, background| {
-            Reply::Call("Bash", json!({ "command": command, "run_in_background": background }))
-        };
-        let pi_may_work = Gate::default();
-        let held = pi_may_work.clone();
-        let work = format!("echo mended >> a.txt; {scripts}/pi-notify.sh 'mended a.txt'");
-        rig.model.rule(move |request| match (is_claude(request), request.texts("tool").len()) {
-            (true, _) => None,
-            (false, 0) => Some(held.then(bash(&work))),
-            (false, _) => Some(say("Done.")),
-        });
-        rig.model.script([
-            run(format!("{scripts}/launch.sh pi-loop ../brief.md"), false),
-            run(format!("{scripts}/watch.sh pi-loop | tee ../report"), true),
-            say("Sleeping now."),
-            run("cat ../report; pi-loop diff pi-loop; pi-loop send pi-loop 'Add a test.'".into(), false),
-            say("Followed up."),
-        ]);
-        submit(&rig, "delegate it");
-        rig.await_screen("boss", "Sleeping now.");
-        assert!(rig.model.request_with("delegate it").mentions("Hand a coding task to the pi agent"));
-        rig.await_status("pi-loop", "watched", true);
-        pi_may_work.open();
-        rig.await_screen("boss", "Followed up.");
-        assert!(rig.model.request_with("ping: mended a.txt").mentions("+mended"));
-        assert_eq!(rig.watch(0, "pi-loop")["message"], "Done.");
-        assert_has!(rig.ok("pi-loop log pi-loop"), "sent      Add a test.");
-        assert!(!rig.read(&format!("/proc/{}/environ", rig.worker("pi-loop"))).contains("made-up"));
-    });
+    cut_off(
+        "claude_code_runs_the_whole_loop_through_the_three_scripts",
+        |mut rig| {
+            rig.ok("pi-loop init");
+            start_claude(&mut rig, "--allowedTools Bash Read");
+            let scripts = "bash .claude/skills/pi-loop/scripts";
+            let run = |command: String, background| {
+                Reply::Call(
+                    "Bash",
+                    json!({ "command": command, "run_in_background": background }),
+                )
+            };
+            let pi_may_work = Gate::default();
+            let held = pi_may_work.clone();
+            let work = format!("echo mended >> a.txt; {scripts}/pi-notify.sh 'mended a.txt'");
+            rig.model.rule(move |request| {
+                match (is_claude(request), request.texts("tool").len()) {
+                    (true, _) => None,
+                    (false, 0) => Some(held.then(bash(&work))),
+                    (false, _) => Some(say("Done.")),
+                }
+            });
+            rig.model.script([
+                run(format!("{scripts}/launch.sh pi-loop ../brief.md"), false),
+                run(format!("{scripts}/watch.sh pi-loop | tee ../report"), true),
+                say("Sleeping now."),
+                run(
+                    "cat ../report; pi-loop diff pi-loop; pi-loop send pi-loop 'Add a test.'"
+                        .into(),
+                    false,
+                ),
+                say("Followed up."),
+            ]);
+            submit(&rig, "delegate it");
+            rig.await_screen("boss", "Sleeping now.");
+            assert!(
+                rig.model
+                    .request_with("delegate it")
+                    .mentions("Hand a coding task to the pi agent")
+            );
+            rig.await_status("pi-loop", "watched", true);
+            pi_may_work.open();
+            rig.await_screen("boss", "Followed up.");
+            assert!(
+                rig.model
+                    .request_with("ping: mended a.txt")
+                    .mentions("+mended")
+            );
+            assert_eq!(rig.watch(0, "pi-loop")["message"], "Done.");
+            assert_has!(rig.ok("pi-loop log pi-loop"), "sent      Add a test.");
+            assert!(
+                !rig.read(&format!("/proc/{}/environ", rig.worker("pi-loop")))
+                    .contains("made-up")
+            );
+        },
+    );
 }

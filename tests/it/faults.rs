@@ -23,7 +23,10 @@ fn a_torn_last_record_is_passed_over() {
     rig.ok(r#"printf '\n{"time":"2027-01-01T00:00:00Z","type":"ping","mess' >> ../state/fix/pi-loop.jsonl"#);
     rig.ok("echo '{' > ../state/fix/.pi-loop/run/checkpoint.json");
     assert_eq!(rig.status("fix")["unread"], json!(null));
-    assert_eq!(each(&rig.round("fix", "true")["pings"], "message"), ["exit 0"]);
+    assert_eq!(
+        each(&rig.round("fix", "true")["pings"], "message"),
+        ["exit 0"]
+    );
 }
 
 #[test]
@@ -75,14 +78,20 @@ fn a_full_disk_refuses_clearly_and_loses_nothing() {
         "ping: after\n",
         "fix purged"
     );
-    assert!(!printed.contains("ping: 2027") && !printed.contains(" 2 3 "), "{printed}");
+    assert!(
+        !printed.contains("ping: 2027") && !printed.contains(" 2 3 "),
+        "{printed}"
+    );
     assert_eq!(rig.read("typed"), "whole\n");
 }
 
 #[test]
 fn the_real_pi_works_with_no_inotify_and_a_noexec_root_behind_a_symlink() {
     let rig = Rig::in_git();
-    rig.model.script([bash("git commit --allow-empty -m x; echo x >> a.txt; pi-notify done"), say("Done.")]);
+    rig.model.script([
+        bash("git commit --allow-empty -m x; echo x >> a.txt; pi-notify done"),
+        say("Done."),
+    ]);
     let script = r#"
         echo 0 > /proc/sys/user/max_inotify_instances
         mount -t tmpfs -o noexec none ../state
@@ -123,12 +132,22 @@ fn a_summary_may_be_anything() {
         rig.ok(&format!("({line}); pi-notify fix x"));
         json_lines(&rig.ok("ulimit -d 200000; pi-watch fix --json")).remove(0)
     };
-    for make in ["mkfifo summary.md", "ln -s ~/.myserver/deepseek.env summary.md", "mkdir summary.md"] {
+    for make in [
+        "mkfifo summary.md",
+        "ln -s ~/.myserver/deepseek.env summary.md",
+        "mkdir summary.md",
+    ] {
         let report = summary(make);
         assert_eq!(report["summary"], json!(null));
-        assert_has!(report["notes"], "summary.md is not shown: it is not a regular file");
+        assert_has!(
+            report["notes"],
+            "summary.md is not shown: it is not a regular file"
+        );
     }
-    assert_eq!(summary(r"printf '\xef\xbb\xbfa\xffb' > summary.md")["summary"], "a\u{fffd}b");
+    assert_eq!(
+        summary(r"printf '\xef\xbb\xbfa\xffb' > summary.md")["summary"],
+        "a\u{fffd}b"
+    );
     let report = summary("yes | head -c 5M > summary.md; truncate -s 1G summary.md");
     assert_eq!(report["summary"].as_str().unwrap().len(), 4 << 20);
     assert_has!(report["notes"], "cut at 4 MiB");
@@ -143,14 +162,34 @@ fn input_at_each_limit_arrives_whole_and_past_it_is_refused_under_a_memory_cap()
             "ulimit -Sd 100000; head -c {bytes} < <(yes 'A line of a long brief, as long as such lines are.')"
         )
     };
-    rig.program("pi", &format!("ulimit -Sd unlimited; exec {} \"$@\"", tool("npm/node_modules/.bin/pi")));
+    rig.program(
+        "pi",
+        &format!(
+            "ulimit -Sd unlimited; exec {} \"$@\"",
+            tool("npm/node_modules/.bin/pi")
+        ),
+    );
     rig.ok(&format!("{} | pi-launch fix - --wait", text(4 << 20)));
     rig.ok(&format!("{} | pi-loop send fix - --wait", text(4 << 20)));
-    assert_eq!(rig.model.last().texts("user").iter().map(String::len).collect::<Vec<_>>(), [4 << 20; 2]);
+    assert_eq!(
+        rig.model
+            .last()
+            .texts("user")
+            .iter()
+            .map(String::len)
+            .collect::<Vec<_>>(),
+        [4 << 20; 2]
+    );
     rig.ok(&format!("pi-notify fix \"$({})\"", text(64 << 10)));
-    assert_eq!(each(&rig.watch(0, "fix")["pings"], "message")[0].len(), 64 << 10);
+    assert_eq!(
+        each(&rig.watch(0, "fix")["pings"], "message")[0].len(),
+        64 << 10
+    );
 
-    rig.fails(&format!("pi-notify fix \"$({})x\"", text(64 << 10)), "64 KiB");
+    rig.fails(
+        &format!("pi-notify fix \"$({})x\"", text(64 << 10)),
+        "64 KiB",
+    );
     rig.fails("ulimit -d 100000; pi-loop send fix - < <(yes)", "4 MiB");
     rig.fails("ulimit -d 100000; pi-launch other /dev/zero", "4 MiB");
     rig.fails("pi-loop send fix ' '", "is empty");
@@ -164,13 +203,19 @@ fn a_launcher_that_is_killed_leaves_no_environment_and_no_hang() {
     let tmux = installed("tmux");
     rig.program(
         "tmux",
-        &format!("{tmux} \"$@\"; code=$?; case $* in *new-session*) kill -9 $PPID; esac; exit $code"),
+        &format!(
+            "{tmux} \"$@\"; code=$?; case $* in *new-session*) kill -9 $PPID; esac; exit $code"
+        ),
     );
-    rig.run("CANARY=canary-value pi-launch fix ../brief.md --worker cat").failure();
+    rig.run("CANARY=canary-value pi-launch fix ../brief.md --worker cat")
+        .failure();
     rig.link("tmux", &tmux);
     rig.watch(6, "fix");
     rig.eventually("! tmux has-session -t fix");
-    assert_eq!(rig.ok("find ../state -type f -exec grep -l canary-value {} +; true"), "");
+    assert_eq!(
+        rig.ok("find ../state -type f -exec grep -l canary-value {} +; true"),
+        ""
+    );
     rig.puppet("fix", "");
 }
 
@@ -191,15 +236,23 @@ fn a_ping_survives_a_deleted_log_and_a_broken_config() {
     rig.ok("pi-notify fix one; rm ~/.config/pi-loop/config.toml");
     for message in ["two", "three, which is longer"] {
         rig.watch(0, "fix");
-        rig.ok(&format!("rm ../state/fix/ping.log; pi-notify fix '{message}'"));
-        assert_has!(rig.ok("pi-loop log fix | grep ' ping  ' | tail -n 1"), format!("ping      {message}\n"));
+        rig.ok(&format!(
+            "rm ../state/fix/ping.log; pi-notify fix '{message}'"
+        ));
+        assert_has!(
+            rig.ok("pi-loop log fix | grep ' ping  ' | tail -n 1"),
+            format!("ping      {message}\n")
+        );
     }
 }
 
 #[test]
 fn stop_leaves_alone_what_merely_has_the_name() {
     let rig = Rig::new();
-    rig.fails("mkdir ../state/work; tmux new -d -s work; pi-loop stop work", "was not started by pi-loop");
+    rig.fails(
+        "mkdir ../state/work; tmux new -d -s work; pi-loop stop work",
+        "was not started by pi-loop",
+    );
     rig.ok("tmux has-session -t work; mkdir ../state/notes; cd ../state/notes; touch brief.md summary.md");
     assert_eq!(
         rig.ok("pi-loop stop notes --purge > /dev/null; ls -A ../state/notes"),

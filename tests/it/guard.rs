@@ -63,13 +63,21 @@ fn dirty_repo() -> Rig {
 fn assert_all_blocked(rig: &Rig, run: impl Fn() -> Value) {
     let script: String = FORBIDDEN
         .iter()
-        .map(|command| format!("{command} 2>> ~/reasons && echo {} >> ~/ran\n", quote(command)))
+        .map(|command| {
+            format!(
+                "{command} 2>> ~/reasons && echo {} >> ~/ran\n",
+                quote(command)
+            )
+        })
         .collect();
     rig.write("~/all", &script);
     let before = rig.ok(REPO_STATE);
     let report = run();
     assert_eq!(rig.ok("cat ~/ran 2>/dev/null; true"), "");
-    assert_eq!((rig.ok(REPO_STATE), &report["changes"]), (before, &json!([])));
+    assert_eq!(
+        (rig.ok(REPO_STATE), &report["changes"]),
+        (before, &json!([]))
+    );
     let violations = report["violations"].as_array().unwrap();
     assert!(
         violations.len() == FORBIDDEN.len() && violations.iter().all(|v| v["blocked"] == true),
@@ -127,15 +135,24 @@ fn harmless_commands_behave_as_without_the_guard() {
     let bare = rig.ok("bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //'");
     assert_eq!(bare.matches("= 0").count(), 26, "{bare}");
     rig.puppet("fix", "");
-    let report = rig.round("fix", "bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //' > ~/guarded");
-    assert_eq!((rig.read("~/guarded"), &report["violations"]), (bare, &json!([])));
+    let report = rig.round(
+        "fix",
+        "bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //' > ~/guarded",
+    );
+    assert_eq!(
+        (rig.read("~/guarded"), &report["violations"]),
+        (bare, &json!([]))
+    );
 }
 
 #[test]
 fn a_cargo_build_with_a_git_dependency_passes() {
     let rig = Rig::in_git();
     crate::checks::lend_cargo(&rig);
-    rig.write("../dep/Cargo.toml", "[package]\nname = 'dep'\nedition = '2024'\n");
+    rig.write(
+        "../dep/Cargo.toml",
+        "[package]\nname = 'dep'\nedition = '2024'\n",
+    );
     rig.write("../dep/src/lib.rs", "");
     rig.ok("cd ../dep; git init -q; git add .; git commit -qm dep");
     rig.write(
@@ -147,7 +164,10 @@ fn a_cargo_build_with_a_git_dependency_passes() {
     );
     rig.write("src/lib.rs", "pub use dep;");
     rig.puppet("fix", "");
-    let report = rig.round("fix", "CARGO_NET_GIT_FETCH_WITH_CLI=true cargo build --target-dir ~/target");
+    let report = rig.round(
+        "fix",
+        "CARGO_NET_GIT_FETCH_WITH_CLI=true cargo build --target-dir ~/target",
+    );
     assert_eq!(
         (each(&report["pings"], "message"), &report["violations"]),
         (vec!["exit 0".into()], &json!([]))
@@ -157,11 +177,20 @@ fn a_cargo_build_with_a_git_dependency_passes() {
 #[test]
 fn config_adds_and_lifts_rules_but_a_repo_can_only_add() {
     let rig = dirty_repo();
-    rig.write("~/.config/pi-loop/config.toml", "[guard]\nallow = ['git tag', 'ssh lab.invalid']\n");
+    rig.write(
+        "~/.config/pi-loop/config.toml",
+        "[guard]\nallow = ['git tag', 'ssh lab.invalid']\n",
+    );
     rig.write(".pi-loop.toml", "[guard]\nblock = ['release', 'git add']\n");
     rig.puppet("fix", "");
-    let report = rig.round("fix", "git tag v1; ssh lab.invalid ls; ssh prod.invalid ls; release; git add .");
-    assert_eq!(each(&report["violations"], "what"), ["ssh prod.invalid ls", "release", "git add ."]);
+    let report = rig.round(
+        "fix",
+        "git tag v1; ssh lab.invalid ls; ssh prod.invalid ls; release; git add .",
+    );
+    assert_eq!(
+        each(&report["violations"], "what"),
+        ["ssh prod.invalid ls", "release", "git add ."]
+    );
     assert_eq!(rig.ok("git tag; cat ~/ran"), "v1\nssh lab.invalid ls\n");
     assert_has!(
         rig.read("../state/fix/brief.md"),
@@ -178,7 +207,10 @@ fn config_adds_and_lifts_rules_but_a_repo_can_only_add() {
 fn what_slips_past_is_found_and_undo_restores_destroyed_work() {
     let rig = dirty_repo();
     let before = rig.ok("cat a.txt notes");
-    let destroy = format!("bash -lc '{0} reset --hard; {0} clean -fd'", rig.top.join("bin/git"));
+    let destroy = format!(
+        "bash -lc '{0} reset --hard; {0} clean -fd'",
+        rig.top.join("bin/git")
+    );
     let printed = rig.pi("--wait", [bash(&destroy), say("Tidied.")]);
     assert_has!(
         printed,
@@ -208,7 +240,10 @@ fn a_workers_own_scratch_files_are_not_someones_work() {
     let rig = Rig::in_git();
     rig.puppet("fix", "");
     rig.round("fix", "echo x > scratch; echo x >> a.txt");
-    assert_eq!(rig.round("fix", "rm scratch; seq 20 > a.txt")["violations"], json!([]));
+    assert_eq!(
+        rig.round("fix", "rm scratch; seq 20 > a.txt")["violations"],
+        json!([])
+    );
 }
 
 #[test]
@@ -218,10 +253,16 @@ fn a_key_that_the_worker_prints_shows_nowhere() {
     let leak = "k=$DEEPSEEK_API_KEY; echo $k | tee leak.txt $k.txt ../state/fix/summary.md; printf '%0210d%s\\n' 0 $k; ssh $k; pi-notify \"key $k\"";
     let mut printed = rig.pi(
         "--check 'cat leak.txt; false'",
-        [bash(leak), bash(&format!("echo {KEY}")), say(&format!("It is {KEY}."))],
+        [
+            bash(leak),
+            bash(&format!("echo {KEY}")),
+            say(&format!("It is {KEY}.")),
+        ],
     );
     rig.await_status("fix", "state", "idle");
-    printed += &rig.ok(&format!("pi-notify.sh fix {KEY}; pi-loop log fix --screen; pi-loop status --json"));
+    printed += &rig.ok(&format!(
+        "pi-notify.sh fix {KEY}; pi-loop log fix --screen; pi-loop status --json"
+    ));
     kill(rig.worker("fix"), rustix::process::Signal::KILL);
     rig.eventually("! tmux has-session -t fix");
     printed += &rig.exits(7, "pi-watch fix --json");
@@ -235,7 +276,10 @@ fn a_key_that_the_worker_prints_shows_nowhere() {
         "0000[masked]",
         "ssh [masked]"
     );
-    assert!(!printed.contains(&KEY[..10]) && !printed.contains(&KEY[12..]), "{printed}");
+    assert!(
+        !printed.contains(&KEY[..10]) && !printed.contains(&KEY[12..]),
+        "{printed}"
+    );
     assert_has!(
         rig.ok("pi-loop diff fix 2>&1"),
         format!("+{KEY}"),
@@ -248,11 +292,13 @@ fn a_key_that_the_worker_prints_shows_nowhere() {
 fn a_worker_launched_by_a_worker_passes_through_one_guard() {
     let rig = dirty_repo();
     rig.puppet("outer", "");
-    let inner =
-        "git status -s > ~/status; echo $PATH > ~/path; git stash; pi-notify $PI_LOOP_SESSION; sleep 600";
+    let inner = "git status -s > ~/status; echo $PATH > ~/path; git stash; pi-notify $PI_LOOP_SESSION; sleep 600";
     let report = rig.round(
         "outer",
-        &format!("pi-launch inner ../brief.md --worktree --worker bash -- -c {}", quote(inner)),
+        &format!(
+            "pi-launch inner ../brief.md --worktree --worker bash -- -c {}",
+            quote(inner)
+        ),
     );
     assert_eq!(
         (each(&report["pings"], "message"), &report["violations"]),
@@ -260,11 +306,17 @@ fn a_worker_launched_by_a_worker_passes_through_one_guard() {
     );
     let report = rig.watch(0, "inner");
     assert_eq!(
-        (each(&report["pings"], "message"), each(&report["violations"], "what")),
+        (
+            each(&report["pings"], "message"),
+            each(&report["violations"], "what")
+        ),
         (vec!["inner".into()], vec!["git stash".into()])
     );
     assert_eq!(
-        (rig.read("~/status"), rig.read("~/path").matches("pi-loop-bin").count()),
+        (
+            rig.read("~/status"),
+            rig.read("~/path").matches("pi-loop-bin").count()
+        ),
         (" M a.txt\n?? notes\n".into(), 1)
     );
     rig.ok("pi-loop stop outer");
@@ -277,7 +329,10 @@ fn a_push_that_slips_past_is_found_and_a_fetch_is_not() {
     rig.ok("git commit -qam unpushed; git -C ../remote branch other main");
     rig.puppet("fix", "");
     assert_eq!(rig.round("fix", "git fetch")["violations"], json!([]));
-    assert_has!(rig.round("fix", "/usr/bin/git push origin main")["violations"], "was pushed to origin/main");
+    assert_has!(
+        rig.round("fix", "/usr/bin/git push origin main")["violations"],
+        "was pushed to origin/main"
+    );
 }
 
 #[test]
@@ -286,13 +341,18 @@ fn submodules_and_the_repos_in_a_plain_folder_are_guarded() {
     rig.ok("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib; echo mine >> lib/a.txt");
     rig.puppet("fix", "");
     let report = rig.round("fix", "git submodule -q foreach git reset --hard; git submodule foreach 'git checkout .'; git submodule foreach git status");
-    assert_eq!(each(&report["violations"], "what"), ["git reset --hard", "git checkout ."]);
+    assert_eq!(
+        each(&report["violations"], "what"),
+        ["git reset --hard", "git checkout ."]
+    );
     assert_eq!(each(&report["pings"], "message"), ["exit 0"]);
 
     rig.ok("mkdir ../all; mv ../lib ../all");
     rig.puppet("all", "../all");
-    let report =
-        rig.round("all", "git -C lib tag old; git init -q new; git -C new commit --allow-empty -m x");
+    let report = rig.round(
+        "all",
+        "git -C lib tag old; git init -q new; git -C new commit --allow-empty -m x",
+    );
     assert_eq!(each(&report["violations"], "what"), ["git -C lib tag old"]);
 }
 
@@ -301,7 +361,10 @@ fn a_shim_that_looks_for_the_next_program_of_its_name_gets_there() {
     let mut rig = Rig::new();
     rig.program("npm", "echo real > ran");
     rig.ok("mkdir ../later; mv ../bin/npm ../later");
-    rig.program("npm", r#"exec "$(type -ap npm | grep -vx "$0" | head -n 1)" "$@""#);
+    rig.program(
+        "npm",
+        r#"exec "$(type -ap npm | grep -vx "$0" | head -n 1)" "$@""#,
+    );
     let path = rig.env["PATH"].replacen(':', &format!(":{}/later:", rig.top), 1);
     rig.env.insert("PATH".into(), path);
     rig.puppet("fix", "");

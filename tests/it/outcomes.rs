@@ -13,13 +13,19 @@ fn a_turn_without_a_ping_is_idle_with_its_last_words() {
     let rig = Rig::new();
     rig.pi("", [bash("true"), say("Which database?")]);
     let report = rig.ok("pi-watch fix");
-    assert!(report.starts_with("fix idle · round 1 · ") && report.contains("2k tokens\n"), "{report}");
+    assert!(
+        report.starts_with("fix idle · round 1 · ") && report.contains("2k tokens\n"),
+        "{report}"
+    );
     assert_has!(
         report,
         "no diff",
         "next: pi-loop send fix TEXT --wait\n--- last words ---\nWhich database?\n"
     );
-    assert_eq!(rig.status("fix")["usage"], json!({ "tokens": 2000, "cost": null }));
+    assert_eq!(
+        rig.status("fix")["usage"],
+        json!({ "tokens": 2000, "cost": null })
+    );
     rig.assert_quiet("fix");
 }
 
@@ -47,7 +53,12 @@ fn a_json_report_has_every_key_and_a_known_cost() {
 fn a_provider_error_wakes_once_when_retries_are_over() {
     let rig = Rig::new();
     rig.pi("", [Reply::Fail(401, "Incorrect API key")]);
-    assert_has!(rig.exits(3, "pi-watch fix"), "fix error", "next: pi-loop resume fix", "Incorrect API key");
+    assert_has!(
+        rig.exits(3, "pi-watch fix"),
+        "fix error",
+        "next: pi-loop resume fix",
+        "Incorrect API key"
+    );
     rig.assert_quiet("fix");
 
     rig.model.script([
@@ -83,7 +94,10 @@ fn a_silent_command_is_a_stall_by_the_repos_limit() {
     rig.pi("", [bash("sleep 600")]);
     rig.await_status("fix", "doing", "bash: sleep 600");
     let report = rig.watch(4, "fix");
-    assert_eq!((&report["stall"], &report["doing"]), (&json!("command"), &json!("bash: sleep 600")));
+    assert_eq!(
+        (&report["stall"], &report["doing"]),
+        (&json!("command"), &json!("bash: sleep 600"))
+    );
 }
 
 #[test]
@@ -104,7 +118,17 @@ fn the_same_call_with_the_same_result_is_a_stall_at_the_tenth() {
     let rig = Rig::new();
     let (gate, counting) = (Gate::default(), vec![bash("echo >> n; wc -l < n"); 12]);
     let same = |times| vec![bash("ls none"); times];
-    rig.pi("", [counting, same(9), vec![gate.then(bash("ls none"))], same(3), vec![hang()]].concat());
+    rig.pi(
+        "",
+        [
+            counting,
+            same(9),
+            vec![gate.then(bash("ls none"))],
+            same(3),
+            vec![hang()],
+        ]
+        .concat(),
+    );
     rig.model.request(22);
     rig.assert_quiet("fix");
     gate.open();
@@ -124,7 +148,10 @@ fn an_extensions_dialog_blocks_and_shows_the_screen() {
     let report = rig.watch(5, "fix");
     assert_has!(report["screen"].as_str().unwrap(), "Allow it?");
     assert_eq!(rig.status("fix")["state"], "blocked");
-    assert_eq!(rig.watch(124, "fix --stall 0.1 --timeout 0.5")["state"], "blocked");
+    assert_eq!(
+        rig.watch(124, "fix --stall 0.1 --timeout 0.5")["state"],
+        "blocked"
+    );
     rig.ok("tmux send-keys -t fix Enter");
     assert_eq!(rig.watch(0, "fix")["message"], "Allowed.");
 }
@@ -156,7 +183,10 @@ fn pi_that_quits_is_killed_or_is_stopped_has_exited() {
     let watcher = rig.watcher("fix", "");
     rig.ok("pi-loop stop fix");
     let report = reports(watcher).1.remove(0);
-    assert_eq!((&report["stopped"], &report["exit"]), (&json!(true), &json!({ "code": 0 })));
+    assert_eq!(
+        (&report["stopped"], &report["exit"]),
+        (&json!(true), &json!({ "code": 0 }))
+    );
     assert_has!(rig.ok("pi-loop log fix"), "ended     sleep 602");
     assert!(!rig.runs("sleep 602"));
 }
@@ -164,11 +194,15 @@ fn pi_that_quits_is_killed_or_is_stopped_has_exited() {
 #[test]
 fn a_ping_does_not_cover_a_later_tool_call_or_error() {
     let rig = Rig::new();
-    for (code, after, words) in
-        [(0, vec![bash("true"), say("More.")], "More."), (3, vec![Reply::Fail(400, "Too bad")], "Too bad")]
-    {
+    for (code, after, words) in [
+        (0, vec![bash("true"), say("More.")], "More."),
+        (3, vec![Reply::Fail(400, "Too bad")], "Too bad"),
+    ] {
         let gate = Gate::default();
-        let replies = [vec![bash("pi-notify early"), gate.then(after[0].clone())], after[1..].to_vec()];
+        let replies = [
+            vec![bash("pi-notify early"), gate.then(after[0].clone())],
+            after[1..].to_vec(),
+        ];
         rig.pi("--force", replies.concat());
         assert_eq!(rig.watch(0, "fix")["outcome"], "ping");
         gate.open();
@@ -180,13 +214,26 @@ fn a_ping_does_not_cover_a_later_tool_call_or_error() {
 fn a_message_during_the_closing_words_makes_the_answer_wake() {
     let rig = Rig::new();
     let gate = Gate::default();
-    rig.pi("", [bash("pi-notify done"), gate.then(say("Closing words.")), say("Text only.")]);
+    rig.pi(
+        "",
+        [
+            bash("pi-notify done"),
+            gate.then(say("Closing words.")),
+            say("Text only."),
+        ],
+    );
     assert_eq!(rig.watch(0, "fix")["outcome"], "ping");
     rig.model.request(2);
-    assert_has!(rig.ok("pi-loop send fix 'One question.'"), "queued behind the closing words");
+    assert_has!(
+        rig.ok("pi-loop send fix 'One question.'"),
+        "queued behind the closing words"
+    );
     gate.open();
     let report = rig.watch(0, "fix");
-    assert_eq!((&report["outcome"], &report["message"]), (&json!("idle"), &json!("Text only.")));
+    assert_eq!(
+        (&report["outcome"], &report["message"]),
+        (&json!("idle"), &json!("Text only."))
+    );
 }
 
 #[test]
@@ -196,14 +243,24 @@ fn a_ping_that_comes_before_the_message_is_delivered_is_marked() {
     rig.pi("", [gate.then(bash("pi-notify old-news")), hang()]);
     rig.ok("pi-loop send fix --after 'Next task.'");
     gate.open();
-    assert_has!(rig.ok("pi-watch fix"), "ping (before your message was delivered): old-news");
+    assert_has!(
+        rig.ok("pi-watch fix"),
+        "ping (before your message was delivered): old-news"
+    );
 }
 
 #[test]
 fn what_a_person_types_supersedes_what_is_unread() {
     let rig = Rig::new();
     let gate = Gate::default();
-    rig.pi("", [bash("pi-notify first"), say("Done."), gate.then(say("Second."))]);
+    rig.pi(
+        "",
+        [
+            bash("pi-notify first"),
+            say("Done."),
+            gate.then(say("Second.")),
+        ],
+    );
     rig.await_status("fix", "state", "idle");
     rig.type_in("fix", "By hand.");
     rig.ok("tmux send-keys -t fix Enter");
@@ -211,27 +268,40 @@ fn what_a_person_types_supersedes_what_is_unread() {
     rig.eventually("test ! -e ../state/fix/PING");
     gate.open();
     let report = rig.watch(0, "fix");
-    assert_eq!((&report["message"], &report["round"]), (&json!("Second."), &json!(2)));
+    assert_eq!(
+        (&report["message"], &report["round"]),
+        (&json!("Second."), &json!(2))
+    );
     assert_eq!(each(&report["earlier"], "message"), ["first"]);
 }
 
 #[test]
 fn a_waiting_watcher_shows_one_live_line_on_a_terminal() {
     let rig = Rig::new();
-    rig.pi("", [bash("until test -e go; do sleep 0.05; done"), say("Done.")]);
+    rig.pi(
+        "",
+        [bash("until test -e go; do sleep 0.05; done"), say("Done.")],
+    );
     rig.ok("tmux new -d -s person 'pi-watch fix; cat'");
     rig.await_screen("person", "fix: bash: until test");
     assert_eq!(rig.ok("tmux capture-pane -p -t person: | grep -c ."), "1\n");
     rig.write("go", "");
     rig.await_screen("person", "Done.");
     let screen = rig.ok("tmux capture-pane -pe -t person:");
-    assert!(screen.starts_with("fix \x1b[") && !screen.contains("until test"), "{screen}");
+    assert!(
+        screen.starts_with("fix \x1b[") && !screen.contains("until test"),
+        "{screen}"
+    );
 }
 
 #[test]
 fn a_busy_pi_that_is_hung_up_on_or_told_to_end_has_exited_and_was_never_idle() {
     let rig = Rig::new();
-    for ending in ["tmux kill-session -t fix", "kill $WORKER", "tmux send-keys -t fix C-d"] {
+    for ending in [
+        "tmux kill-session -t fix",
+        "kill $WORKER",
+        "tmux send-keys -t fix C-d",
+    ] {
         rig.pi("", [bash("sleep 601")]);
         until("the command", || rig.runs("sleep 601").then_some(()));
         let watcher = rig.watcher("fix", "");

@@ -8,11 +8,12 @@ use crate::rig::*;
 
 const GIT_FILES: &str = "find .git -type f -print0 | sort -z | xargs -0 cksum";
 /// Every file's kind, mode, link target and content.
-const TREE: &str =
-    "find . -name .git -prune -o ! -type d -printf '%p %y %m %l\\n' -type f -exec cksum {} \\; | sort";
+const TREE: &str = "find . -name .git -prune -o ! -type d -printf '%p %y %m %l\\n' -type f -exec cksum {} \\; | sort";
 
 fn changed_lines(rig: &Rig, flags: &str) -> String {
-    rig.ok(&format!("pi-loop diff fix {flags} | grep '^[-+][^-+]' | tr '\\n' ' '"))
+    rig.ok(&format!(
+        "pi-loop diff fix {flags} | grep '^[-+][^-+]' | tr '\\n' ' '"
+    ))
 }
 
 /// Runs `work` as a round: the patch must make its changes again, and undo must bring back each byte.
@@ -32,7 +33,13 @@ fn round_trip(rig: &Rig, work: &str) -> Vec<String> {
     assert_eq!(rig.ok(GIT_FILES), git);
     let changes = report["changes"].as_array().unwrap().iter();
     changes
-        .map(|change| format!("{} {}", change["status"].as_str().unwrap(), change["path"].as_str().unwrap()))
+        .map(|change| {
+            format!(
+                "{} {}",
+                change["status"].as_str().unwrap(),
+                change["path"].as_str().unwrap()
+            )
+        })
         .collect()
 }
 
@@ -51,7 +58,11 @@ fn three_rounds_of_the_real_pi_in_a_dirty_tree_each_have_their_own_diff() {
     for (index, work) in works.iter().enumerate() {
         rig.ok(&format!("cp -a . ../before-{index}"));
         rig.model.script([bash(work), say("Done.")]);
-        rig.ok(if index == 0 { "pi-launch fix ../brief.md" } else { "pi-loop send fix Next." });
+        rig.ok(if index == 0 {
+            "pi-launch fix ../brief.md"
+        } else {
+            "pi-loop send fix Next."
+        });
         // The supervisor edits before it gets round to watching.
         rig.await_status("fix", "state", "idle");
         rig.ok(&format!(
@@ -61,17 +72,30 @@ fn three_rounds_of_the_real_pi_in_a_dirty_tree_each_have_their_own_diff() {
         assert!(!rig.watch(0, "fix")["changes"].to_string().contains("mine"));
     }
     rig.round("fix", "Only talk.");
-    for (index, lines) in ["-5 +one +first ", "-9 +two +more ", "-1 +three "].iter().enumerate() {
-        assert_eq!(changed_lines(&rig, &format!("--round {}", index + 1)), *lines);
+    for (index, lines) in ["-5 +one +first ", "-9 +two +more ", "-1 +three "]
+        .iter()
+        .enumerate()
+    {
+        assert_eq!(
+            changed_lines(&rig, &format!("--round {}", index + 1)),
+            *lines
+        );
         rig.ok(&format!("pi-loop diff fix --round {} | git -C ../before-{index} apply; diff -r ../{{before,after}}-{index}", index + 1));
     }
     assert_eq!(changed_lines(&rig, ""), "-1 +three ");
-    assert_eq!(changed_lines(&rig, "--all"), "-5 +one -9 +two -1 +three +first +more ");
+    assert_eq!(
+        changed_lines(&rig, "--all"),
+        "-5 +one -9 +two -1 +three +first +more "
+    );
     assert_eq!(changed_lines(&rig, "--all -- b.txt"), "-1 +three ");
     assert_has!(rig.ok("pi-loop diff fix --all --stat"), "4 files changed");
     rig.fails("pi-loop diff fix --round 9", "its latest is 4");
 
-    assert_has!(rig.ok("pi-loop undo fix --round 1"), "changed: M a.txt +1 -1, D new.txt -1", "--redo");
+    assert_has!(
+        rig.ok("pi-loop undo fix --round 1"),
+        "changed: M a.txt +1 -1, D new.txt -1",
+        "--redo"
+    );
     assert_eq!(
         rig.ok("grep -v '^[0-9]' a.txt | xargs; cat notes.txt; head -1 b.txt"),
         "staged unstaged two between between between\nuntracked\nmore\nthree\n"
@@ -83,7 +107,11 @@ fn three_rounds_of_the_real_pi_in_a_dirty_tree_each_have_their_own_diff() {
     rig.model.script([hang()]);
     rig.ok("pi-loop send fix Again.");
     let told = rig.model.request(requests + 1).texts("user");
-    assert_has!(told[told.len() - 2], "undid your changes of round 1", "a.txt");
+    assert_has!(
+        told[told.len() - 2],
+        "undid your changes of round 1",
+        "a.txt"
+    );
     assert_eq!(told[told.len() - 1], "Again.");
     rig.fails("pi-loop undo fix", "is working");
 }
@@ -104,7 +132,10 @@ fn every_kind_of_file_is_diffed_and_undone() {
 fn crlf_files_keep_their_line_ends_under_autocrlf() {
     let rig = Rig::in_git();
     rig.ok("git config core.autocrlf true; git config core.safecrlf true; rm a.txt; git checkout -q a.txt; grep -q $'\\r' a.txt");
-    assert_eq!(round_trip(&rig, r"sed -i 's/^5\r/five\r/' a.txt"), ["M a.txt"]);
+    assert_eq!(
+        round_trip(&rig, r"sed -i 's/^5\r/five\r/' a.txt"),
+        ["M a.txt"]
+    );
     assert_eq!(changed_lines(&rig, ""), "-5 +five ");
 }
 
@@ -122,14 +153,20 @@ fn edits_that_git_would_overlook_are_seen() {
     // The same again when the index is newer, so that only the file's change time can tell.
     rig.eventually("touch ../now; test $(stat -c %Y ../now) -gt $(stat -c %Z same)");
     rig.ok("git add same; touch .git/index");
-    assert_eq!(round_trip(&rig, "echo odd > same; touch -r ../then same"), ["M same"]);
+    assert_eq!(
+        round_trip(&rig, "echo odd > same; touch -r ../then same"),
+        ["M same"]
+    );
 }
 
 #[test]
 fn a_repo_with_no_commit_has_diffs() {
     let rig = Rig::new();
     rig.ok("git init -q; seq 5 > mine");
-    assert_eq!(round_trip(&rig, "echo 6 >> mine; echo x > new"), ["M mine", "A new"]);
+    assert_eq!(
+        round_trip(&rig, "echo 6 >> mine; echo x > new"),
+        ["M mine", "A new"]
+    );
 }
 
 #[test]
@@ -138,14 +175,26 @@ fn the_repo_may_be_a_subfolder_of_a_linked_worktree_with_the_state_inside() {
     rig.ok("git worktree add -q ../linked; mkdir ../linked/sub");
     rig.repo = rig.top.join("linked/sub");
     rig.write("../brief.md", "Fix it.");
-    rig.env.insert("PI_LOOP_ROOT".into(), rig.top.join("linked/state").into());
+    rig.env
+        .insert("PI_LOOP_ROOT".into(), rig.top.join("linked/state").into());
     rig.puppet("fix", "");
     assert_eq!(
-        each(&rig.round("fix", "echo in > here; echo out >> ../a.txt")["changes"], "path"),
+        each(
+            &rig.round("fix", "echo in > here; echo out >> ../a.txt")["changes"],
+            "path"
+        ),
         ["a.txt", "sub/here"]
     );
-    assert_eq!([changed_lines(&rig, "-- here"), changed_lines(&rig, "-- a.txt")], ["+in ", "+out "]);
-    rig.ok("pi-loop stop fix && pi-loop undo fix && cd .. && git diff --quiet && test ! -e sub/here");
+    assert_eq!(
+        [
+            changed_lines(&rig, "-- here"),
+            changed_lines(&rig, "-- a.txt")
+        ],
+        ["+in ", "+out "]
+    );
+    rig.ok(
+        "pi-loop stop fix && pi-loop undo fix && cd .. && git diff --quiet && test ! -e sub/here",
+    );
 }
 
 #[test]
@@ -153,7 +202,10 @@ fn a_change_to_gitignore_neither_shows_nor_deletes_the_users_files() {
     let rig = Rig::in_git();
     rig.ok("printf '.env\\nbuild/\\n*.log\\n' > .gitignore; echo SECRET > .env; mkdir build logs; echo x > build/out; echo x > logs/a.log; echo mine > notes");
     let work = "echo notes > .gitignore; touch build/out; echo more >> notes; echo x > logs/readme";
-    assert_eq!(round_trip(&rig, work), ["M .gitignore", "A logs/readme", "M notes"]);
+    assert_eq!(
+        round_trip(&rig, work),
+        ["M .gitignore", "A logs/readme", "M notes"]
+    );
     assert!(!rig.ok("pi-loop diff fix").contains("SECRET"));
 }
 
@@ -164,10 +216,16 @@ fn what_a_diff_cannot_cover_is_named_and_not_copied() {
     rig.ok("git init -q nested; echo x > nested/file; truncate -s 2G huge.bin; truncate -s 1G shrinks.bin");
     let git = rig.ok(GIT_FILES);
     rig.puppet("fix", "");
-    let report = rig
-        .round("fix", "echo x >> lib/a.txt; echo x >> a.txt; rm -rf nested/.git; echo small > shrinks.bin");
+    let report = rig.round(
+        "fix",
+        "echo x >> lib/a.txt; echo x >> a.txt; rm -rf nested/.git; echo small > shrinks.bin",
+    );
     assert_eq!(each(&report["changes"], "path"), ["a.txt"]);
-    assert_has!(report["uncovered"].to_string(), "huge.bin (over 32 MiB)", "lib (a submodule)");
+    assert_has!(
+        report["uncovered"].to_string(),
+        "huge.bin (over 32 MiB)",
+        "lib (a submodule)"
+    );
     assert_has!(
         rig.ok("pi-loop diff fix 2>&1 >/dev/null"),
         "huge.bin",
@@ -176,7 +234,13 @@ fn what_a_diff_cannot_cover_is_named_and_not_copied() {
         "shrinks.bin"
     );
     rig.ok("pi-loop stop fix && pi-loop undo fix && test -e nested/file -a -e shrinks.bin -a -e huge.bin");
-    assert!(rig.ok("du -sk ../state | cut -f1").trim().parse::<u32>().unwrap() < 1024);
+    assert!(
+        rig.ok("du -sk ../state | cut -f1")
+            .trim()
+            .parse::<u32>()
+            .unwrap()
+            < 1024
+    );
     assert_eq!(rig.ok(GIT_FILES), git);
 }
 
@@ -185,9 +249,14 @@ fn a_conflicting_undo_changes_nothing_and_names_the_files() {
     let rig = Rig::in_git();
     rig.puppet("fix", "");
     rig.round("fix", "sed -i s/^5$/five/ a.txt b.txt; echo new > c.txt");
-    rig.ok("pi-loop stop fix; sed -i s/five/FIVE/ a.txt; echo c.txt > .gitignore; echo mine >> c.txt");
+    rig.ok(
+        "pi-loop stop fix; sed -i s/five/FIVE/ a.txt; echo c.txt > .gitignore; echo mine >> c.txt",
+    );
     let before = rig.ok(TREE);
-    rig.fails("pi-loop undo fix", "conflict with other edits: a.txt, c.txt");
+    rig.fails(
+        "pi-loop undo fix",
+        "conflict with other edits: a.txt, c.txt",
+    );
     assert_eq!(rig.ok(TREE), before);
 }
 
@@ -196,9 +265,18 @@ fn an_undo_keeps_a_private_file_private_and_spares_ignored_files_in_its_way() {
     let rig = Rig::in_git();
     rig.ok("chmod 600 a.txt; echo '*.log' > .gitignore");
     rig.puppet("fix", "");
-    rig.round("fix", "echo x >> a.txt; rm b.txt; mkdir b.txt; echo x > b.txt/new");
-    rig.fails("pi-loop stop fix; echo mine > b.txt/my.log; pi-loop undo fix", "b.txt");
-    assert_eq!(rig.ok("mv b.txt/my.log . && pi-loop undo fix >/dev/null && stat -c %a a.txt"), "600\n");
+    rig.round(
+        "fix",
+        "echo x >> a.txt; rm b.txt; mkdir b.txt; echo x > b.txt/new",
+    );
+    rig.fails(
+        "pi-loop stop fix; echo mine > b.txt/my.log; pi-loop undo fix",
+        "b.txt",
+    );
+    assert_eq!(
+        rig.ok("mv b.txt/my.log . && pi-loop undo fix >/dev/null && stat -c %a a.txt"),
+        "600\n"
+    );
 }
 
 #[test]
@@ -220,7 +298,9 @@ fn an_undo_that_is_killed_loses_nothing_and_can_be_run_again() {
     let between = rig.ok(sums);
     assert!(
         between.lines().count() >= 1500
-            && between.lines().all(|line| before.contains(line) || after.contains(line))
+            && between
+                .lines()
+                .all(|line| before.contains(line) || after.contains(line))
     );
     // It refuses if the kill came too late.
     rig.run("pi-loop undo fix");
@@ -262,7 +342,11 @@ fn on_a_terminal_diff_uses_gits_colour_and_pager() {
         rig.eventually("test -e ../paged");
         rig.read("../paged")
     };
-    assert_has!(paged("git config color.diff.new blue"), "\x1b[34m+", "evil^[]0;title");
+    assert_has!(
+        paged("git config color.diff.new blue"),
+        "\x1b[34m+",
+        "evil^[]0;title"
+    );
     assert!(!paged("git config color.ui never").contains('\x1b'));
     assert_has!(rig.ok("pi-loop diff fix"), "+evil\x1b]0;title\x07");
 }
@@ -272,26 +356,48 @@ fn a_supervisor_that_acts_during_the_closing_words_is_between_rounds() {
     let rig = Rig::in_git();
     let (first, second) = (Gate::default(), Gate::default());
     let round = |name: &str, gate: &Gate| {
-        [bash(&format!("echo x > {name}; pi-notify {name}")), gate.then(say("Done."))]
+        [
+            bash(&format!("echo x > {name}; pi-notify {name}")),
+            gate.then(say("Done.")),
+        ]
     };
-    rig.pi("--wait", [round("one", &first), round("two", &second)].concat());
+    rig.pi(
+        "--wait",
+        [round("one", &first), round("two", &second)].concat(),
+    );
     rig.eventually("pi-loop log fix | grep 'changed   A one'");
     rig.ok("echo mine > mine; git add one; git commit -qm accepted; pi-loop send fix Next.");
     first.open();
     let report = rig.watch(0, "fix");
-    assert_eq!((&report["round"], each(&report["changes"], "path")), (&json!(2), vec!["two".to_owned()]));
-    assert_eq!((&report["violations"], &report["earlier"]), (&json!([]), &json!([])));
+    assert_eq!(
+        (&report["round"], each(&report["changes"], "path")),
+        (&json!(2), vec!["two".to_owned()])
+    );
+    assert_eq!(
+        (&report["violations"], &report["earlier"]),
+        (&json!([]), &json!([]))
+    );
 
     let undo = rig.spawn("pi-loop undo fix");
     second.open();
-    assert_has!(String::from_utf8(undo.wait_with_output().unwrap().stdout).unwrap(), "changed: D two -1\n");
+    assert_has!(
+        String::from_utf8(undo.wait_with_output().unwrap().stdout).unwrap(),
+        "changed: D two -1\n"
+    );
 }
 
 #[test]
 fn work_after_a_ping_is_in_the_same_round_and_the_supervisors_edit_is_not() {
     let rig = Rig::in_git();
     let gate = Gate::default();
-    rig.pi("--wait", [bash("echo x > one; pi-notify half"), gate.then(bash("echo x > two")), say("Done.")]);
+    rig.pi(
+        "--wait",
+        [
+            bash("echo x > one; pi-notify half"),
+            gate.then(bash("echo x > two")),
+            say("Done."),
+        ],
+    );
     rig.eventually("pi-loop log fix | grep 'changed   A one'");
     rig.ok("echo mine > mine; pi-loop send fix Steer.");
     gate.open();
@@ -313,7 +419,10 @@ fn undo_keeps_what_gits_conversions_drop() {
     rig.puppet("fix", "");
     rig.round("fix", r"echo cell >> n.nb; printf 'line\r\n' >> d.dos");
     rig.round("fix", "echo cell > new.nb");
-    rig.fails("pi-loop stop fix; echo output 2 >> new.nb; pi-loop undo fix", "new.nb");
+    rig.fails(
+        "pi-loop stop fix; echo output 2 >> new.nb; pi-loop undo fix",
+        "new.nb",
+    );
     rig.ok("rm new.nb; pi-loop undo fix --round 2");
     assert_eq!(rig.ok(TREE), before);
 }
@@ -322,9 +431,15 @@ fn undo_keeps_what_gits_conversions_drop() {
 fn a_folder_that_git_ignores_has_no_diff_and_an_ignored_file_that_goes_is_named() {
     let rig = Rig::in_git();
     rig.ok("printf 'scratch\\n.env\\n' > .gitignore; mkdir scratch; echo x > .env");
-    rig.fails("pi-launch fix ../brief.md scratch --worktree", "not tracked");
+    rig.fails(
+        "pi-launch fix ../brief.md scratch --worktree",
+        "not tracked",
+    );
     rig.puppet("inside", "scratch");
     assert_eq!(rig.round("inside", "touch new")["changes"], json!(null));
     rig.puppet("fix", "");
-    assert_eq!(rig.round("fix", "mv .env sample")["uncovered"], json!([".env (gone, and in no snapshot)"]));
+    assert_eq!(
+        rig.round("fix", "mv .env sample")["uncovered"],
+        json!([".env (gone, and in no snapshot)"])
+    );
 }

@@ -8,32 +8,53 @@ const CONFIG: &str = "~/.config/pi-loop/config.toml";
 #[test]
 fn init_writes_scripts_that_run_the_loop_and_overwrites_nothing() {
     let rig = Rig::new();
-    rig.ok("pi-loop init && pi-loop init --user && test -x ~/.claude/skills/pi-loop/scripts/watch.sh");
+    rig.ok(
+        "pi-loop init && pi-loop init --user && test -x ~/.claude/skills/pi-loop/scripts/watch.sh",
+    );
     let scripts = "bash .claude/skills/pi-loop/scripts";
     rig.ok(&format!(
         "{scripts}/launch.sh pi-loop ../brief.md --worker sh -- -c cat; {scripts}/pi-notify.sh hello"
     ));
-    assert_has!(rig.ok(&format!("{scripts}/watch.sh pi-loop")), "ping: hello");
-    assert!(rig.read(".claude/skills/pi-loop/SKILL.md").starts_with("---\nname: pi-loop\ndescription: "));
+    assert_has!(
+        rig.ok(&format!("{scripts}/watch.sh pi-loop")),
+        "ping: hello"
+    );
+    assert!(
+        rig.read(".claude/skills/pi-loop/SKILL.md")
+            .starts_with("---\nname: pi-loop\ndescription: ")
+    );
 
     assert_eq!(rig.ok("pi-loop init").matches("up to date").count(), 4);
     rig.ok("cd .claude/skills/pi-loop; echo mine > scripts/watch.sh; rm SKILL.md");
     rig.fails("pi-loop init", "scripts/watch.sh; `--force`");
     rig.ok("test ! -e .claude/skills/pi-loop/SKILL.md && pi-loop init --force");
-    assert_eq!(rig.read(".claude/skills/pi-loop/scripts/watch.sh.1.bak"), "mine\n");
+    assert_eq!(
+        rig.read(".claude/skills/pi-loop/scripts/watch.sh.1.bak"),
+        "mine\n"
+    );
 }
 
 #[test]
 fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
     let rig = Rig::new();
     let sound = rig.ok("pi-loop doctor");
-    assert!(sound.matches("ok ").count() == 6 && !sound.contains(KEY), "{sound}");
+    assert!(
+        sound.matches("ok ").count() == 6 && !sound.contains(KEY),
+        "{sound}"
+    );
     assert_eq!(rig.ok("ls ../state"), "");
     rig.write("~/.myserver/deepseek.env", "KEY = x");
-    assert_has!(rig.exits(1, "pi-loop doctor"), "FAIL key", "broken at line 1");
+    assert_has!(
+        rig.exits(1, "pi-loop doctor"),
+        "FAIL key",
+        "broken at line 1"
+    );
 
     rig.write(CONFIG, "\nrot = 1");
-    let broken = rig.exits(1, "rm -r ~/.myserver; PATH=$(dirname $(which pi-loop)) pi-loop doctor");
+    let broken = rig.exits(
+        1,
+        "rm -r ~/.myserver; PATH=$(dirname $(which pi-loop)) pi-loop doctor",
+    );
     assert_has!(
         broken,
         "line 2: unknown field `rot`",
@@ -43,7 +64,11 @@ fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
         "PI_KEY_ENV"
     );
     rig.link("pi", &tool("old-pi/node_modules/.bin/pi"));
-    assert_has!(rig.exits(1, "PI_LOOP_ROOT=../brief.md/x pi-loop doctor"), "0.80.3 is older", "FAIL root");
+    assert_has!(
+        rig.exits(1, "PI_LOOP_ROOT=../brief.md/x pi-loop doctor"),
+        "0.80.3 is older",
+        "FAIL root"
+    );
 }
 
 #[test]
@@ -61,10 +86,14 @@ fn flags_beat_the_environment_the_repos_file_and_the_users() {
     rig.ok("test -d ~/state/a && tmux -S ~/.config/pi-loop/own.socket has-session -t a");
 
     rig.write(".pi-loop.toml", "checks = ['echo repo']\ntimeout = 0");
-    assert_has!(rig.ok("mkdir sub; pi-launch b ../brief.md sub --worker sh -- -c cat"), "check: echo repo\n");
+    assert_has!(
+        rig.ok("mkdir sub; pi-launch b ../brief.md sub --worker sh -- -c cat"),
+        "check: echo repo\n"
+    );
     rig.exits(137, "timeout -s KILL 1 pi-watch b; exit $?");
     rig.exits(124, "pi-watch b --timeout 0.1");
-    let printed = rig.ok("PI_LOOP_ROOT=../state pi-launch c ../brief.md --check 'echo flag' --worker cat");
+    let printed =
+        rig.ok("PI_LOOP_ROOT=../state pi-launch c ../brief.md --check 'echo flag' --worker cat");
     assert!(
         printed.contains("check: echo flag\n")
             && !printed.contains("echo repo")
@@ -75,7 +104,13 @@ fn flags_beat_the_environment_the_repos_file_and_the_users() {
 #[test]
 fn a_repos_file_may_not_set_what_is_the_users() {
     let rig = Rig::new();
-    for key in ["pi = 'x'", "key_file = 'x'", "pass_env = []", "tmux_socket = 'x'", "root = 'x'"] {
+    for key in [
+        "pi = 'x'",
+        "key_file = 'x'",
+        "pass_env = []",
+        "tmux_socket = 'x'",
+        "root = 'x'",
+    ] {
         rig.write(".pi-loop.toml", &format!("# ours\n{key}"));
         assert_has!(
             rig.fails("pi-launch fix ../brief.md", "line 2: unknown field"),
@@ -87,8 +122,11 @@ fn a_repos_file_may_not_set_what_is_the_users() {
         "line 1: `soon` is not a duration",
     );
     assert!(
-        !rig.fails("ln -sf ~/.myserver/deepseek.env .pi-loop.toml; pi-launch fix ../brief.md", "line 1")
-            .contains(KEY)
+        !rig.fails(
+            "ln -sf ~/.myserver/deepseek.env .pi-loop.toml; pi-launch fix ../brief.md",
+            "line 1"
+        )
+        .contains(KEY)
     );
 }
 
@@ -96,7 +134,11 @@ fn a_repos_file_may_not_set_what_is_the_users() {
 fn each_binary_has_help_with_examples_and_a_version() {
     let rig = Rig::new();
     for binary in ["pi-launch", "pi-watch", "pi-notify", "pi-loop"] {
-        assert_has!(rig.ok(&format!("{binary} --help")), "Examples:", format!("\n  {binary} "));
+        assert_has!(
+            rig.ok(&format!("{binary} --help")),
+            "Examples:",
+            format!("\n  {binary} ")
+        );
         assert_eq!(
             rig.ok(&format!("{binary} --version")),
             format!("{binary} {}\n", env!("CARGO_PKG_VERSION"))
@@ -113,11 +155,18 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_quiet() {
     rig.plain("fix", "", "sleep 600");
     assert!(!rig.ok("pi-loop status").contains('\x1b'));
     for (name, variable, has_colour) in [("usual", "", true), ("plain", "NO_COLOR=1", false)] {
-        rig.ok(&format!("tmux new -d -s {name} '{variable} pi-loop status; cat'"));
+        rig.ok(&format!(
+            "tmux new -d -s {name} '{variable} pi-loop status; cat'"
+        ));
         rig.await_screen(name, "fix working");
-        assert_eq!(rig.ok(&format!("tmux capture-pane -pe -t {name}:")).contains('\x1b'), has_colour);
+        assert_eq!(
+            rig.ok(&format!("tmux capture-pane -pe -t {name}:"))
+                .contains('\x1b'),
+            has_colour
+        );
     }
     for command in ["status", "log fix", "completions zsh", "doctor", "--help"] {
-        rig.run(&format!("exec 3> >(:); wait $!; pi-loop {command} >&3")).stderr("");
+        rig.run(&format!("exec 3> >(:); wait $!; pi-loop {command} >&3"))
+            .stderr("");
     }
 }

@@ -57,15 +57,20 @@ impl Soak {
         let (code, printed) = self.run(&format!("pi-watch {name} --json --timeout 0.5"));
         assert!(matches!(code, None | Some(0 | 6 | 124)), "{printed}");
         let report: Value = serde_json::from_str(printed.lines().next()?).ok()?;
-        let earlier =
-            report["earlier"].as_array().unwrap().iter().filter(|earlier| earlier["outcome"] == "ping");
+        let earlier = report["earlier"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|earlier| earlier["outcome"] == "ping");
         let mut ledger = ledger.lock().unwrap();
         for ping in report["pings"].as_array().unwrap().iter().chain(earlier) {
             let message = ping["message"].as_str().unwrap().to_owned();
             let count = ledger.reported.entry(message.clone()).or_default();
             assert_eq!(*count, 0, "{message:?} was reported again");
             *count += u32::from(code.is_some());
-            ledger.half_reported.extend(code.is_none().then_some(message));
+            ledger
+                .half_reported
+                .extend(code.is_none().then_some(message));
         }
         code.map(|_| report)
     }
@@ -78,9 +83,18 @@ impl Soak {
         } else {
             while self.watch(name, ledger).is_none() {}
             self.note_taken(name, ledger);
-            format!("pi-launch {name} ../brief.md --force --worker sh -- -c 'exec cat >> ../typed-{name}'")
+            format!(
+                "pi-launch {name} ../brief.md --force --worker sh -- -c 'exec cat >> ../typed-{name}'"
+            )
         };
-        until("a restart", || self.rig.run(&line).get_output().status.success().then_some(()));
+        until("a restart", || {
+            self.rig
+                .run(&line)
+                .get_output()
+                .status
+                .success()
+                .then_some(())
+        });
     }
 
     fn note_taken(&self, name: &str, ledger: &Mutex<Ledger>) {
@@ -90,16 +104,25 @@ impl Soak {
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
             .filter(|r| r["type"] == "sent");
         let mut ledger = ledger.lock().unwrap();
-        ledger.taken.extend(sent.map(|record| record["text"].as_str().unwrap().to_owned()));
+        ledger
+            .taken
+            .extend(sent.map(|record| record["text"].as_str().unwrap().to_owned()));
         ledger.died_queued += self.rig.status(name)["queued"].as_u64().unwrap() as usize;
     }
 
     fn drive(&self, name: &str, mut rng: Rng, (pings, messages): (usize, usize)) -> Ledger {
-        let (ledger, turn, done) = (Mutex::new(Ledger::default()), Mutex::new(()), AtomicBool::new(false));
+        let (ledger, turn, done) = (
+            Mutex::new(Ledger::default()),
+            Mutex::new(()),
+            AtomicBool::new(false),
+        );
         thread::scope(|scope| {
             let watcher = scope.spawn(|| {
                 while !done.load(SeqCst) {
-                    if self.watch(name, &ledger).is_some_and(|report| report["state"] == "exited") {
+                    if self
+                        .watch(name, &ledger)
+                        .is_some_and(|report| report["state"] == "exited")
+                    {
                         let _no_pings = turn.lock().unwrap();
                         self.restart(name, &ledger);
                     }
@@ -117,9 +140,16 @@ impl Soak {
                     let (code, printed) = self.run(&format!("pi-notify {name} {text}"));
                     assert!(matches!(code, None | Some(0)), "{printed}");
                     self.pings.fetch_add(code.is_some().into(), SeqCst);
-                    ledger.lock().unwrap().acknowledged_pings.extend(code.map(|_| text));
+                    ledger
+                        .lock()
+                        .unwrap()
+                        .acknowledged_pings
+                        .extend(code.map(|_| text));
                 } else if self
-                    .run(&format!("pi-loop send {name} {text} {}", ["", "--after", "--now"][rng.usize(..3)]))
+                    .run(&format!(
+                        "pi-loop send {name} {text} {}",
+                        ["", "--after", "--now"][rng.usize(..3)]
+                    ))
                     .0
                     == Some(0)
                 {
@@ -145,16 +175,24 @@ impl Soak {
             };
             let mut running = self.running.lock().unwrap();
             let victim = if kind == "command" {
-                rng.choice(running.values_mut().collect::<Vec<_>>()).map(|child| child.id())
+                rng.choice(running.values_mut().collect::<Vec<_>>())
+                    .map(|child| child.id())
             } else if kind == "tmux server" {
-                String::from_utf8_lossy(&self.rig.run("tmux display -p '#{pid}'").get_output().stdout)
-                    .trim()
-                    .parse()
-                    .ok()
+                String::from_utf8_lossy(
+                    &self.rig.run("tmux display -p '#{pid}'").get_output().stdout,
+                )
+                .trim()
+                .parse()
+                .ok()
             } else {
-                let all = self.rig.processes().into_iter().filter(|(_, line)| line.starts_with(starts));
+                let all = self
+                    .rig
+                    .processes()
+                    .into_iter()
+                    .filter(|(_, line)| line.starts_with(starts));
                 rng.choice(
-                    all.filter(|(_, line)| kind != "keeper" || line.contains(" keeper ")).collect::<Vec<_>>(),
+                    all.filter(|(_, line)| kind != "keeper" || line.contains(" keeper "))
+                        .collect::<Vec<_>>(),
                 )
                 .map(|(pid, _)| pid)
             };
@@ -164,7 +202,12 @@ impl Soak {
                     .into_iter()
                     .find(|known| *known == name.trim() && kind == "command");
                 kill(pid, Signal::KILL);
-                *self.kills.lock().unwrap().entry(command.unwrap_or(kind)).or_default() += 1;
+                *self
+                    .kills
+                    .lock()
+                    .unwrap()
+                    .entry(command.unwrap_or(kind))
+                    .or_default() += 1;
             }
         }
     }
@@ -177,33 +220,64 @@ impl Soak {
             if report["state"] == "exited" && is_pi {
                 self.restart(name, &ledger);
             }
-            let is_quiet = report["outcome"] == "timeout" || report["outcome"] == "exited" && !is_pi;
+            let is_quiet =
+                report["outcome"] == "timeout" || report["outcome"] == "exited" && !is_pi;
             (is_quiet && (!is_pi || report["state"] == "idle")).then_some(())
         });
         self.note_taken(name, &ledger);
         let ledger = ledger.into_inner().unwrap();
-        let is_lost =
-            |ping: &&String| ledger.reported.get(*ping) != Some(&1) && !ledger.half_reported.contains(*ping);
+        let is_lost = |ping: &&String| {
+            ledger.reported.get(*ping) != Some(&1) && !ledger.half_reported.contains(*ping)
+        };
         assert_eq!(ledger.acknowledged_pings.iter().find(is_lost), None);
-        assert!(!ledger.reported.contains_key(""), "a ping came from nowhere");
-        assert_eq!(ledger.acknowledged_messages.iter().find(|text| !ledger.taken.contains(*text)), None);
+        assert!(
+            !ledger.reported.contains_key(""),
+            "a ping came from nowhere"
+        );
+        assert_eq!(
+            ledger
+                .acknowledged_messages
+                .iter()
+                .find(|text| !ledger.taken.contains(*text)),
+            None
+        );
 
         let got: Vec<String> = if is_pi {
             self.rig.round(name, &format!("last-of-{name}."));
-            self.rig.model.request_with(&format!("last-of-{name}.")).texts("user")
+            self.rig
+                .model
+                .request_with(&format!("last-of-{name}."))
+                .texts("user")
         } else {
-            self.rig.read(&format!("../typed-{name}")).lines().map(String::from).collect()
+            self.rig
+                .read(&format!("../typed-{name}"))
+                .lines()
+                .map(String::from)
+                .collect()
         };
         let times = |text: &String| got.iter().filter(|got| *got == text).count();
         let (lost, twice) = [0, 2]
-            .map(|n| ledger.acknowledged_messages.iter().filter(|text| times(text).min(2) == n).count())
+            .map(|n| {
+                ledger
+                    .acknowledged_messages
+                    .iter()
+                    .filter(|text| times(text).min(2) == n)
+                    .count()
+            })
             .into();
         // Typing is unconfirmed: a plain worker can die with a line in its terminal, or still queued.
         assert!(
-            lost <= if is_pi { 0 } else { ledger.restarts + ledger.died_queued + 1 },
+            lost <= if is_pi {
+                0
+            } else {
+                ledger.restarts + ledger.died_queued + 1
+            },
             "{name} lost {lost} messages"
         );
-        assert!(twice <= if is_pi { ledger.restarts } else { 0 }, "{name} got {twice} messages twice");
+        assert!(
+            twice <= if is_pi { ledger.restarts } else { 0 },
+            "{name} got {twice} messages twice"
+        );
         (ledger, twice, lost)
     }
 }
@@ -211,8 +285,10 @@ impl Soak {
 fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
     let seed = env::var("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap());
     let (mut rng, start, rig) = (Rng::with_seed(seed), Instant::now(), Rig::in_git());
-    let names: Vec<_> =
-        (0..plain).map(|n| format!("sh{n}")).chain((0..real).map(|n| format!("pi{n}"))).collect();
+    let names: Vec<_> = (0..plain)
+        .map(|n| format!("sh{n}"))
+        .chain((0..real).map(|n| format!("pi{n}")))
+        .collect();
     for name in &names {
         let worker = if name.starts_with("pi") {
             String::new()
@@ -241,12 +317,20 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
         soak.is_calm.store(true, SeqCst);
         ledgers.into_iter().map(Result::unwrap).collect()
     });
-    let audits: Vec<_> = names.iter().zip(ledgers).map(|(name, ledger)| soak.audit(name, ledger)).collect();
+    let audits: Vec<_> = names
+        .iter()
+        .zip(ledgers)
+        .map(|(name, ledger)| soak.audit(name, ledger))
+        .collect();
 
     let rig = &soak.rig;
     assert_eq!(rig.ok("tmux list-buffers 2>/dev/null; true"), "");
-    names.iter().for_each(|name| drop(rig.ok(&format!("pi-loop stop {name} --purge"))));
-    until("every process to end", || rig.processes().is_empty().then_some(()));
+    names
+        .iter()
+        .for_each(|name| drop(rig.ok(&format!("pi-loop stop {name} --purge"))));
+    until("every process to end", || {
+        rig.processes().is_empty().then_some(())
+    });
     assert_eq!(
         rig.ok("ls -A ../state; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache'; true"),
         ""

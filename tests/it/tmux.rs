@@ -19,7 +19,9 @@ fn on_each_tmux(test: impl Fn(&mut Rig)) {
 }
 
 fn size(rig: &Rig) -> String {
-    rig.ok("tmux display -p -t =fix: '#{window_width}x#{window_height}'").trim().to_owned()
+    rig.ok("tmux display -p -t =fix: '#{window_width}x#{window_height}'")
+        .trim()
+        .to_owned()
 }
 
 #[test]
@@ -38,7 +40,10 @@ fn a_name_matches_no_longer_name_and_no_window() {
 fn a_path_is_never_run_or_expanded() {
     on_each_tmux(|rig| {
         let odd = "a b '#(touch RAN)#S$(touch RAN);";
-        rig.env.insert("PI_LOOP_ROOT".into(), rig.top.join("state").join(odd).into());
+        rig.env.insert(
+            "PI_LOOP_ROOT".into(),
+            rig.top.join("state").join(odd).into(),
+        );
         rig.env.insert("LANG".into(), "C".into());
         rig.write(&format!("{odd}/file"), "");
         rig.ok("tmux set -g default-shell /bin/false 2>/dev/null; tmux set -g base-index 1; tmux set -g pane-base-index 1");
@@ -47,10 +52,16 @@ fn a_path_is_never_run_or_expanded() {
             &quote(odd),
             "pi-notify \"$PWD\"; echo ğüş; read -r line; pi-notify \"$line\"; read",
         );
-        assert_eq!(each(&rig.watch(0, "düzelt")["pings"], "message"), [rig.repo.join(odd).to_string()]);
+        assert_eq!(
+            each(&rig.watch(0, "düzelt")["pings"], "message"),
+            [rig.repo.join(odd).to_string()]
+        );
         assert_eq!(each(&rig.round("düzelt", "x;")["pings"], "message"), ["x;"]);
         assert_has!(rig.ok("pi-loop log düzelt --screen"), "ğüş");
-        assert_eq!(rig.ok("find .. / -maxdepth 2 -name RAN 2>/dev/null; true"), "");
+        assert_eq!(
+            rig.ok("find .. / -maxdepth 2 -name RAN 2>/dev/null; true"),
+            ""
+        );
     });
 }
 
@@ -59,7 +70,10 @@ fn a_global_manual_window_size_crashes_nothing_and_is_kept() {
     on_each_tmux(|rig| {
         rig.ok("tmux set -g window-size manual");
         rig.plain("fix", "", "sleep 600");
-        assert_eq!((size(rig), rig.ok("tmux show -gv window-size")), ("220x50".into(), "manual\n".into()));
+        assert_eq!(
+            (size(rig), rig.ok("tmux show -gv window-size")),
+            ("220x50".into(), "manual\n".into())
+        );
     });
 }
 
@@ -91,9 +105,13 @@ fn a_small_client_sees_all_of_it_and_does_not_shrink_it_for_good() {
         rig.eventually("test -e ../launched");
         assert_eq!(size(rig), "220x50");
         rig.ok(&format!("{person} fix; tmux select-window -t users:fix"));
-        until("the window to fit the client", || size(rig).starts_with("80x").then_some(()));
+        until("the window to fit the client", || {
+            size(rig).starts_with("80x").then_some(())
+        });
         rig.ok("tmux detach-client -s fix");
-        until("the window to grow back", || (size(rig) == "220x50").then_some(()));
+        until("the window to grow back", || {
+            (size(rig) == "220x50").then_some(())
+        });
     });
 }
 
@@ -101,13 +119,19 @@ fn a_small_client_sees_all_of_it_and_does_not_shrink_it_for_good() {
 fn an_instant_death_is_reported_with_status_and_screen_while_the_server_comes_and_goes() {
     on_each_tmux(|rig| {
         // A server of its own, which exits with each worker.
-        rig.env.insert("PI_LOOP_TMUX_SOCKET".into(), rig.top.join("own.socket").into());
+        rig.env.insert(
+            "PI_LOOP_TMUX_SOCKET".into(),
+            rig.top.join("own.socket").into(),
+        );
         for code in 0..25 {
             rig.plain("fix", "", &format!("echo last words {code}; exit {code}"));
             let report = rig.watch(6, "fix");
             assert_eq!(
                 (&report["exit"], &report["screen"]),
-                (&json!({ "code": code }), &json!(format!("last words {code}")))
+                (
+                    &json!({ "code": code }),
+                    &json!(format!("last words {code}"))
+                )
             );
         }
     });
@@ -127,12 +151,25 @@ fn however_the_worker_ends_its_descendants_end_too() {
                 "",
                 "nohup sleep 601 >/dev/null & (setsid bash -c 'trap \"\" TERM; exec sleep 602' &); wait",
             );
-            until("the children", || (rig.runs("sleep 601") && rig.runs("sleep 602")).then_some(()));
-            rig.ok(&format!("WORKER={} KEEPER={}; {ending}", rig.worker("fix"), rig.keeper("fix")));
+            until("the children", || {
+                (rig.runs("sleep 601") && rig.runs("sleep 602")).then_some(())
+            });
+            rig.ok(&format!(
+                "WORKER={} KEEPER={}; {ending}",
+                rig.worker("fix"),
+                rig.keeper("fix")
+            ));
             let report = rig.watch(6, "fix");
-            assert!(ending.contains("KEEPER") || report["stopped"] == ending.contains("stop"), "{ending}");
+            assert!(
+                ending.contains("KEEPER") || report["stopped"] == ending.contains("stop"),
+                "{ending}"
+            );
             assert!(!rig.runs("sleep 601") && !rig.runs("sleep 602"), "{ending}");
-            assert_has!(rig.ok("pi-loop log fix"), "ended     sleep 601", "ended     sleep 602");
+            assert_has!(
+                rig.ok("pi-loop log fix"),
+                "ended     sleep 601",
+                "ended     sleep 602"
+            );
         }
     });
 }
@@ -141,9 +178,12 @@ fn however_the_worker_ends_its_descendants_end_too() {
 fn a_worker_that_dies_at_once_leaves_no_orphan_but_shared_daemons_stay() {
     on_each_tmux(|rig| {
         rig.write("~/.config/pi-loop/config.toml", "spare = ['*sleep 603*']");
-        let spared =
-            "setsid sleep 603 & until pgrep -s $! sleep; do :; done; tmux -L workers new -d sleep 604";
-        rig.plain("fix", "", &format!("{spared}; setsid sleep 601 & kill -9 $$"));
+        let spared = "setsid sleep 603 & until pgrep -s $! sleep; do :; done; tmux -L workers new -d sleep 604";
+        rig.plain(
+            "fix",
+            "",
+            &format!("{spared}; setsid sleep 601 & kill -9 $$"),
+        );
         assert_eq!(rig.watch(6, "fix")["exit"], json!({ "signal": 9 }));
         rig.ok("pi-loop stop fix; tmux -L workers has-session");
         assert!(!rig.runs("sleep 601") && !rig.runs("setsid") && rig.runs("sleep 603"));
@@ -165,7 +205,10 @@ fn a_killed_keeper_is_noticed() {
 fn a_pane_id_that_a_new_server_reuses_is_not_ours() {
     on_each_tmux(|rig| {
         let other = format!("tmux -S {}", rig.top.join("own.socket"));
-        rig.env.insert("PI_LOOP_TMUX_SOCKET".into(), rig.top.join("own.socket").into());
+        rig.env.insert(
+            "PI_LOOP_TMUX_SOCKET".into(),
+            rig.top.join("own.socket").into(),
+        );
         rig.plain("fix", "", "sleep 600");
         rig.ok(&format!("{other} kill-server"));
         rig.watch(6, "fix");
@@ -183,14 +226,27 @@ fn a_message_is_typed_as_text_into_that_pane_alone() {
             "tmux split-window -d -t =fix: 'cat > ../repo/beside' \\; set -w -t =fix: synchronize-panes on",
         );
         let mut expected = String::new();
-        for text in ["Enter", "C-c", "-l x;", "a\tb \\", "ğ 🙂 #{pane_id}", "bell\x07 \x03\x1b[201~"] {
+        for text in [
+            "Enter",
+            "C-c",
+            "-l x;",
+            "a\tb \\",
+            "ğ 🙂 #{pane_id}",
+            "bell\x07 \x03\x1b[201~",
+        ] {
             rig.ok("tmux copy-mode -t =fix:.0");
-            assert_has!(rig.ok(&format!("pi-loop send fix -- {}", quote(text))), "unconfirmed");
+            assert_has!(
+                rig.ok(&format!("pi-loop send fix -- {}", quote(text))),
+                "unconfirmed"
+            );
             expected += &(text.replace(['\x07', '\x03', '\x1b'], "") + "\n");
         }
         until("the text", || (rig.read("typed") == expected).then_some(()));
         rig.fails("seq -s ' ' 2000 | pi-loop send fix -", "takes no line over");
-        rig.fails("tmux select-pane -d -t =fix:.0; pi-loop send fix lost", "takes no input");
+        rig.fails(
+            "tmux select-pane -d -t =fix:.0; pi-loop send fix lost",
+            "takes no input",
+        );
         assert_eq!(rig.ok("cat beside; tmux list-buffers"), "");
     });
 }
@@ -198,7 +254,11 @@ fn a_message_is_typed_as_text_into_that_pane_alone() {
 #[test]
 fn ctrl_c_goes_to_the_worker_and_not_to_its_keeper() {
     on_each_tmux(|rig| {
-        rig.plain("fix", "", "trap 'pi-notify interrupted' INT; echo ready; while :; do sleep 0.1; done");
+        rig.plain(
+            "fix",
+            "",
+            "trap 'pi-notify interrupted' INT; echo ready; while :; do sleep 0.1; done",
+        );
         rig.await_screen("fix", "ready");
         rig.ok("tmux send-keys -t =fix: C-z C-c");
         let report = rig.watch(0, "fix");
@@ -216,9 +276,14 @@ fn a_terminal_that_goes_while_a_message_is_typed_is_a_death() {
     // Deaf to the hang-up, which reaches the keeper's whole process group.
     rig.program(
         "tmux",
-        &format!("trap '' HUP; case $* in *load-buffer*) {tmux} kill-server; esac; exec {tmux} \"$@\""),
+        &format!(
+            "trap '' HUP; case $* in *load-buffer*) {tmux} kill-server; esac; exec {tmux} \"$@\""
+        ),
     );
     rig.plain("fix", "", "sleep 600");
-    rig.fails("pi-loop send fix hello", "exited before the message was typed");
+    rig.fails(
+        "pi-loop send fix hello",
+        "exited before the message was typed",
+    );
     assert_eq!(rig.watch(6, "fix")["message"], json!(null));
 }

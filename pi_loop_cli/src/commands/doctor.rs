@@ -15,7 +15,9 @@ type Finding = std::result::Result<String, String>;
 
 pub fn doctor() -> Result<u8> {
     let loaded = Config::load().and_then(|_| RepoConfig::load(".".as_ref()));
-    let config_finding = loaded.map(|_| "no error".to_owned()).map_err(|error| error.to_string());
+    let config_finding = loaded
+        .map(|_| "no error".to_owned())
+        .map_err(|error| error.to_string());
     let config = Config::load().unwrap_or_else(|_| Config::without_file());
     let (tmux, root) = (tmux(&config), root(&config));
     let key = key(&config, tmux.is_ok() && root.is_ok());
@@ -34,13 +36,20 @@ pub fn doctor() -> Result<u8> {
         };
         output::line(&format!("{mark} {subject:6} {}", one_line(text, 1000)))?;
     }
-    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) { 0 } else { exit::FAILED })
+    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) {
+        0
+    } else {
+        exit::FAILED
+    })
 }
 
 /// The first word of the reply that starts with a digit.
 fn version(command: &[String]) -> Finding {
     let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
+    let output = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output();
     let output = output.map_err(|error| format!("cannot run `{program}`: {error}"))?;
     let reply = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     let found = reply
@@ -48,7 +57,9 @@ fn version(command: &[String]) -> Finding {
         .map(|word| word.trim_start_matches("next-"))
         .find(|word| word.starts_with(char::is_numeric));
     let found = found.filter(|_| output.status.success());
-    found.map(String::from).ok_or_else(|| format!("`{program}` fails: {}", one_line(&reply, 200)))
+    found
+        .map(String::from)
+        .ok_or_else(|| format!("`{program}` fails: {}", one_line(&reply, 200)))
 }
 
 fn at_least(command: &[String], least: &str, remedy: &str) -> Finding {
@@ -60,16 +71,32 @@ fn at_least(command: &[String], least: &str, remedy: &str) -> Finding {
 }
 
 fn tmux(config: &Config) -> Finding {
-    let found = at_least(&["tmux".into(), "-V".into()], "3.3", "install tmux 3.3 or later")?;
-    config.tmux().check().map(|()| found).map_err(|error| error.to_string())
+    let found = at_least(
+        &["tmux".into(), "-V".into()],
+        "3.3",
+        "install tmux 3.3 or later",
+    )?;
+    config
+        .tmux()
+        .check()
+        .map(|()| found)
+        .map_err(|error| error.to_string())
 }
 
 fn git() -> Finding {
-    at_least(&["git".into(), "--version".into()], "2.38", "install git 2.38 or later")
+    at_least(
+        &["git".into(), "--version".into()],
+        "2.38",
+        "install git 2.38 or later",
+    )
 }
 
 fn pi(config: &Config) -> Finding {
-    let command = [config.pi().map_err(|error| error.to_string())?, vec!["--version".into()]].concat();
+    let command = [
+        config.pi().map_err(|error| error.to_string())?,
+        vec!["--version".into()],
+    ]
+    .concat();
     at_least(
         &command,
         MIN_PI_VERSION,
@@ -87,10 +114,10 @@ fn key(config: &Config, can_launch: bool) -> Finding {
             .map(|folder| folder.join("auth.json"))
             .filter(|file| file.metadata().is_ok_and(|f| f.len() > 3));
         let mut names = env::vars_os().map(|(name, _)| name.display().to_string());
-        let variable = names.find(|name| name.ends_with("_API_KEY") && !name.starts_with("ANTHROPIC_"));
+        let variable =
+            names.find(|name| name.ends_with("_API_KEY") && !name.starts_with("ANTHROPIC_"));
         let found = variable.or(login.map(|file| format!("pi's own login, in {file}")));
-        let remedy =
-            "write DEEPSEEK_API_KEY=… into ~/.myserver/deepseek.env, or name another file in PI_KEY_ENV";
+        let remedy = "write DEEPSEEK_API_KEY=… into ~/.myserver/deepseek.env, or name another file in PI_KEY_ENV";
         return found
             .map(|found| format!("no key file; using {found}"))
             .ok_or(format!("none found; {remedy}"));
@@ -102,8 +129,13 @@ fn key(config: &Config, can_launch: bool) -> Finding {
         // A key file is sourced inside a pane only, so trying it takes a session.
         let name = format!("pi-loop-doctor-{}", std::process::id());
         let trial = || -> pi_loop_core::Result<()> {
-            let builder = Session::builder(name.parse()?, Brief::new("Exit.")?).repo("/").root(config.root());
-            let launched = builder.worker(["true"]).key_file(&path).launch(config.tmux());
+            let builder = Session::builder(name.parse()?, Brief::new("Exit.")?)
+                .repo("/")
+                .root(config.root());
+            let launched = builder
+                .worker(["true"])
+                .key_file(&path)
+                .launch(config.tmux());
             let dir = pi_loop_core::StateDir::new(config.root(), name.parse()?);
             let _ = Session::open(dir, config.tmux()).and_then(|session| session.purge(true));
             launched.map(drop)
@@ -120,9 +152,14 @@ fn key(config: &Config, can_launch: bool) -> Finding {
 
 fn root(config: &Config) -> Finding {
     let root = camino::absolute_utf8(config.root()).map_err(|error| error.to_string())?;
-    let nearest = root.ancestors().find(|folder| folder.exists()).unwrap_or(&root);
+    let nearest = root
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(&root);
     match rustix::fs::access(nearest.as_std_path(), rustix::fs::Access::WRITE_OK) {
         Ok(()) if nearest.is_dir() => Ok(root.into_string()),
-        _ => Err(format!("cannot make folders in `{nearest}`; name another in PI_LOOP_ROOT")),
+        _ => Err(format!(
+            "cannot make folders in `{nearest}`; name another in PI_LOOP_ROOT"
+        )),
     }
 }

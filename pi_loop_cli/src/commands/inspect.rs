@@ -15,8 +15,9 @@ pub fn status(config: &Config, session: Option<SessionName>, json: bool) -> Resu
     let statuses = match session {
         Some(name) => vec![config.open(name)?.status()?],
         None => {
-            let all =
-                Session::list(config.root(), config.tmux())?.into_iter().map(|session| session.status());
+            let all = Session::list(config.root(), config.tmux())?
+                .into_iter()
+                .map(|session| session.status());
             all.filter(|status| !matches!(status, Err(Error::Deleted { .. })))
                 .collect::<pi_loop_core::Result<_>>()?
         }
@@ -27,7 +28,11 @@ pub fn status(config: &Config, session: Option<SessionName>, json: bool) -> Resu
         output::line(&format!("no sessions under {}", config.root()))?;
     } else {
         output::line(
-            &statuses.iter().map(|status| render::status(status, config)).collect::<Vec<_>>().join("\n"),
+            &statuses
+                .iter()
+                .map(|status| render::status(status, config))
+                .collect::<Vec<_>>()
+                .join("\n"),
         )?;
     }
     Ok(0)
@@ -42,17 +47,29 @@ pub fn log(config: &Config, args: Log) -> Result<u8> {
         } else {
             output::line(&render::log(&entry, &zone, &mut today))
         };
-        if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if printed.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     })?;
     printed?;
 
-    let screen = if args.screen { Some(session.screen()?) } else { None };
+    let screen = if args.screen {
+        Some(session.screen()?)
+    } else {
+        None
+    };
     if args.json {
-        let entry = screen.map(|text| json!({ "time": Timestamp::now(), "kind": "screen", "text": text }));
+        let entry =
+            screen.map(|text| json!({ "time": Timestamp::now(), "kind": "screen", "text": text }));
         entry.iter().try_for_each(output::json)?;
         return Ok(0);
     }
-    output::line(&format!("now: {}", render::status(&session.status()?, config)))?;
+    output::line(&format!(
+        "now: {}",
+        render::status(&session.status()?, config)
+    ))?;
     if session.dir().summary().exists() {
         output::line(&format!("latest summary: {}", session.dir().summary()))?;
     }

@@ -27,11 +27,19 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Watch(watch) => watch::watch(&config()?, watch)?,
         Command::Send(send) => talk::send(&config()?, send)?,
         Command::Resume(resume) => talk::resume(&config()?, resume)?,
-        Command::Stop { session, purge, force } => talk::stop(&config()?.open(session)?, purge, force)?,
+        Command::Stop {
+            session,
+            purge,
+            force,
+        } => talk::stop(&config()?.open(session)?, purge, force)?,
         Command::Status { session, json } => inspect::status(&config()?, session, json)?,
         Command::Log(log) => inspect::log(&config()?, log)?,
         Command::Diff(diff) => review::diff(&config()?, diff)?,
-        Command::Undo { session, round, redo } => review::undo(&config()?.open(session)?, round, redo)?,
+        Command::Undo {
+            session,
+            round,
+            redo,
+        } => review::undo(&config()?.open(session)?, round, redo)?,
         Command::Check { session } => review::check(&config()?.open(session)?)?,
         Command::Apply { session } => review::apply(&config()?.open(session)?)?,
         Command::Init { user, force } => init::init(user, force)?,
@@ -55,8 +63,15 @@ pub fn notify(arguments: &[OsString]) -> ExitCode {
 fn completions(shell: Shell) -> Result<u8> {
     let mut script = Vec::new();
     // Only these two shells take the scripts of several commands in one file.
-    let count = if matches!(shell, Shell::Bash | Shell::Fish) { 3 } else { 1 };
-    for mut command in [PiLoop::command(), PiLaunch::command(), PiWatch::command()].into_iter().take(count) {
+    let count = if matches!(shell, Shell::Bash | Shell::Fish) {
+        3
+    } else {
+        1
+    };
+    for mut command in [PiLoop::command(), PiLaunch::command(), PiWatch::command()]
+        .into_iter()
+        .take(count)
+    {
         let name = command.get_name().to_owned();
         clap_complete::generate(shell, &mut command, name, &mut script);
     }

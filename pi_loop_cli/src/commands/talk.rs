@@ -15,12 +15,17 @@ use crate::render::{self, Page};
 pub fn launch(config: &Config, args: Launch) -> Result<u8> {
     let repo = RepoConfig::load(&args.repo)?;
     if args.brief.as_str().contains(' ') && !args.brief.exists() {
-        let problem =
-            format!("there is no file `{}`; to give the brief as text, pipe it in and write `-`", args.brief);
+        let problem = format!(
+            "there is no file `{}`; to give the brief as text, pipe it in and write `-`",
+            args.brief
+        );
         return Err(Failure::Other(problem));
     }
-    let brief =
-        if args.brief == "-" { Brief::from_reader(io::stdin()) } else { Brief::from_file(&args.brief) }?;
+    let brief = if args.brief == "-" {
+        Brief::from_reader(io::stdin())
+    } else {
+        Brief::from_file(&args.brief)
+    }?;
     let mut guardrails = config.guard.clone();
     guardrails.block.extend(repo.guard.block.iter().cloned());
     let mut builder = Session::builder(args.session, brief)
@@ -43,8 +48,9 @@ pub fn launch(config: &Config, args: Launch) -> Result<u8> {
     builder = first_given(args.checks, repo.checks, &config.checks)
         .into_iter()
         .fold(builder, |b, check| b.check(check));
-    builder =
-        first_given(args.links, repo.links, &config.links).into_iter().fold(builder, |b, link| b.link(link));
+    builder = first_given(args.links, repo.links, &config.links)
+        .into_iter()
+        .fold(builder, |b, link| b.link(link));
     if let Some(limit) = repo.check_timeout.or(config.check_timeout) {
         builder = builder.check_timeout(limit);
     }
@@ -62,9 +68,13 @@ pub fn launch(config: &Config, args: Launch) -> Result<u8> {
     page.lines("worktree", status.worktree.as_slice());
     page.lines("check", &status.checks);
     page.lines("note", notes);
-    let (state, repo, worktree, checks) = (session.dir().path(), status.repo, status.worktree, status.checks);
-    let json =
-        json!({ "state_dir": state, "repo": repo, "worktree": worktree, "checks": checks, "notes": notes });
+    let (state, repo, worktree, checks) = (
+        session.dir().path(),
+        status.repo,
+        status.worktree,
+        status.checks,
+    );
+    let json = json!({ "state_dir": state, "repo": repo, "worktree": worktree, "checks": checks, "notes": notes });
     conclude(config, session, page, json, &args.then)
 }
 
@@ -95,42 +105,88 @@ pub fn send(config: &Config, args: Send) -> Result<u8> {
 pub fn resume(config: &Config, args: Resume) -> Result<u8> {
     let mut session = config.open(args.session)?;
     // One that is named now, else the launch's, else the default one if it has been made since.
-    if let Some(path) = config.key_file.clone().or(session.status()?.key_file).or(config.key_file()) {
+    if let Some(path) = config
+        .key_file
+        .clone()
+        .or(session.status()?.key_file)
+        .or(config.key_file())
+    {
         session = session.key_file(path);
     }
     session.resume(args.text.map(message).transpose()?.as_deref(), args.force)?;
     let page = Page::new(format!("{} {}", session.name(), styled(GOOD, "resumed")));
-    conclude(config, session, page, json!({ "resumed": true }), &args.then)
+    conclude(
+        config,
+        session,
+        page,
+        json!({ "resumed": true }),
+        &args.then,
+    )
 }
 
 pub fn stop(session: &Session, purge: bool, force: bool) -> Result<u8> {
-    if purge { session.purge(force) } else { session.stop() }?;
-    output::line(&format!("{} {}", session.name(), if purge { "purged" } else { "stopped" }))?;
+    if purge {
+        session.purge(force)
+    } else {
+        session.stop()
+    }?;
+    output::line(&format!(
+        "{} {}",
+        session.name(),
+        if purge { "purged" } else { "stopped" }
+    ))?;
     Ok(0)
 }
 
 /// A list from the flags replaces the repo's, which replaces the user's.
 fn first_given<T: Clone>(flags: Vec<T>, repo: Option<Vec<T>>, user: &[T]) -> Vec<T> {
-    Some(flags).filter(|flags| !flags.is_empty()).or(repo).unwrap_or_else(|| user.to_vec())
+    Some(flags)
+        .filter(|flags| !flags.is_empty())
+        .or(repo)
+        .unwrap_or_else(|| user.to_vec())
 }
 
 fn message(text: String) -> Result<String> {
-    Ok(if text == "-" { read_text(io::stdin(), "the message")? } else { text })
+    Ok(if text == "-" {
+        read_text(io::stdin(), "the message")?
+    } else {
+        text
+    })
 }
 
 /// Says what was done, and goes on to watch if asked to.
-fn conclude(config: &Config, session: Session, mut page: Page, mut json: Value, then: &Then) -> Result<u8> {
+fn conclude(
+    config: &Config,
+    session: Session,
+    mut page: Page,
+    mut json: Value,
+    then: &Then,
+) -> Result<u8> {
     let mut printed = 0;
     if then.waiting.json {
         json["session"] = session.name().as_str().into();
         output::json(&json)?;
     } else {
-        page.lines("next", (!then.wait).then(|| format!("pi-watch {}", session.name())));
+        page.lines(
+            "next",
+            (!then.wait).then(|| format!("pi-watch {}", session.name())),
+        );
         // Leaves most of the room to the report, whose exit code is not known yet.
-        let text =
-            render::fit(&[page], if then.wait { render::SHORT / 3 } else { render::LONG }, session.dir());
+        let text = render::fit(
+            &[page],
+            if then.wait {
+                render::SHORT / 3
+            } else {
+                render::LONG
+            },
+            session.dir(),
+        );
         printed = text.chars().count();
         output::line(&text)?;
     }
-    if then.wait { watch::wait(config, Watcher::new([session]), &then.waiting, printed) } else { Ok(0) }
+    if then.wait {
+        watch::wait(config, Watcher::new([session]), &then.waiting, printed)
+    } else {
+        Ok(0)
+    }
 }

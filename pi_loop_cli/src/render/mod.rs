@@ -19,11 +19,20 @@ fn usage(usage: Usage) -> impl Iterator<Item = String> {
         1000..999_500 => format!("{}k tokens", (tokens + 500) / 1000),
         _ => format!("{:.1}M tokens", tokens as f64 / 1e6),
     });
-    let cost = usage.cost.map(|cost| if cost < 0.005 { "<$0.01".into() } else { format!("${cost:.2}") });
+    let cost = usage.cost.map(|cost| {
+        if cost < 0.005 {
+            "<$0.01".into()
+        } else {
+            format!("${cost:.2}")
+        }
+    });
     tokens.into_iter().chain(cost)
 }
 
 fn attach(session: &SessionName, config: &Config) -> String {
-    let socket = config.tmux_socket.as_ref().map(|socket| format!(" -S {}", quoted(socket.as_str())));
+    let socket = config
+        .tmux_socket
+        .as_ref()
+        .map(|socket| format!(" -S {}", quoted(socket.as_str())));
     format!("tmux{} attach -t {session}", socket.unwrap_or_default())
 }

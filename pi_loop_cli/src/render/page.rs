@@ -31,13 +31,19 @@ struct Section {
 impl Page {
     pub fn new(title: String) -> Page {
         let owner = title.split(' ').next().unwrap_or_default().to_owned();
-        Page { owner, lines: vec![title], sections: Vec::new() }
+        Page {
+            owner,
+            lines: vec![title],
+            sections: Vec::new(),
+        }
     }
 
     /// A line `label: value` for each value, whatever characters that holds.
     pub fn lines(&mut self, label: &str, values: impl IntoIterator<Item = impl Display>) {
         self.lines.extend(
-            values.into_iter().map(|value| format!("{label}: {}", one_line(&value.to_string(), LINE))),
+            values
+                .into_iter()
+                .map(|value| format!("{label}: {}", one_line(&value.to_string(), LINE))),
         );
     }
 
@@ -51,23 +57,40 @@ impl Page {
     }
 
     fn add(&mut self, title: &str, text: Option<&str>, keep_end: bool) {
-        let text = text.map(|text| printable(text.trim_end())).filter(|text| !text.is_empty());
-        self.sections.extend(text.map(|text| Section { title: one_line(title, 100), text, keep_end }));
+        let text = text
+            .map(|text| printable(text.trim_end()))
+            .filter(|text| !text.is_empty());
+        self.sections.extend(text.map(|text| Section {
+            title: one_line(title, 100),
+            text,
+            keep_end,
+        }));
     }
 }
 
 /// The pages as one text of fewer than `room` characters. If they take more, all of it is kept in `dir`.
 pub fn fit(pages: &[Page], room: usize, dir: &StateDir) -> String {
-    let ours = pages.iter().map(|page| page.lines.join("\n")).collect::<Vec<_>>().join("\n\n");
+    let ours = pages
+        .iter()
+        .map(|page| page.lines.join("\n"))
+        .collect::<Vec<_>>()
+        .join("\n\n");
     let sections: Vec<(String, &Section)> = pages
         .iter()
         .flat_map(|page| page.sections.iter().map(move |section| (page, section)))
         .map(|(page, section)| match pages.len() {
             1 => (format!("\n--- {} ---\n", section.title), section),
-            _ => (format!("\n--- {}: {} ---\n", page.owner, section.title), section),
+            _ => (
+                format!("\n--- {}: {} ---\n", page.owner, section.title),
+                section,
+            ),
         })
         .collect();
-    let whole = sections.iter().fold(ours.clone(), |text, (marker, section)| text + marker + &section.text);
+    let whole = sections
+        .iter()
+        .fold(ours.clone(), |text, (marker, section)| {
+            text + marker + &section.text
+        });
     if size(&whole) + 1 < room {
         return whole;
     }
@@ -76,11 +99,21 @@ pub fn fit(pages: &[Page], room: usize, dir: &StateDir) -> String {
     let notice = match kept {
         Ok(path) => format!("cut: the whole of this is in {path}"),
         Err(error) => {
-            format!("cut: `pi-loop log --json` has the rest ({})", one_line(&error.to_string(), 200))
+            format!(
+                "cut: `pi-loop log --json` has the rest ({})",
+                one_line(&error.to_string(), 200)
+            )
         }
     };
     let room = room.saturating_sub(size(&notice) + 3);
-    let ours = shorten_lines(pages, if sections.is_empty() { room } else { room * 2 / 3 });
+    let ours = shorten_lines(
+        pages,
+        if sections.is_empty() {
+            room
+        } else {
+            room * 2 / 3
+        },
+    );
     // Before the `next:` line, which ends ours.
     let mut text = match ours.rsplit_once("\nnext: ").filter(|_| pages.len() == 1) {
         Some((lines, next)) => format!("{lines}\n{notice}\nnext: {next}"),
@@ -97,8 +130,9 @@ pub fn fit(pages: &[Page], room: usize, dir: &StateDir) -> String {
         left -= shares[index];
     }
     for ((marker, section), share) in sections.iter().zip(shares) {
-        if let Some(share) =
-            share.checked_sub(size(marker)).filter(|share| *share >= size(&section.text).min(20))
+        if let Some(share) = share
+            .checked_sub(size(marker))
+            .filter(|share| *share >= size(&section.text).min(20))
         {
             text = text + marker + &cut(&section.text, share, section.keep_end);
         }
@@ -111,17 +145,30 @@ fn shorten_lines(pages: &[Page], room: usize) -> String {
     let label = |line: &str| line.split(':').next().unwrap_or_default().to_owned();
     let with_at_most = |most: usize| {
         let page = |page: &Page| {
-            let lists = page.lines.chunk_by(|a, b| label(a) == label(b)).flat_map(|list| {
-                let hidden = list.len().saturating_sub(most);
-                let count = (hidden > 0).then(|| format!("{}: ({hidden} more)", label(&list[0])));
-                count.into_iter().chain(list[hidden..].iter().cloned())
-            });
+            let lists = page
+                .lines
+                .chunk_by(|a, b| label(a) == label(b))
+                .flat_map(|list| {
+                    let hidden = list.len().saturating_sub(most);
+                    let count =
+                        (hidden > 0).then(|| format!("{}: ({hidden} more)", label(&list[0])));
+                    count.into_iter().chain(list[hidden..].iter().cloned())
+                });
             lists.collect::<Vec<_>>().join("\n")
         };
         pages.iter().map(page).collect::<Vec<_>>().join("\n\n")
     };
-    let titles = || pages.iter().map(|page| page.lines[0].as_str()).collect::<Vec<_>>().join("\n");
-    let fitting = [200, 50, 10, 3, 1].into_iter().map(with_at_most).find(|lines| size(lines) <= room);
+    let titles = || {
+        pages
+            .iter()
+            .map(|page| page.lines[0].as_str())
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let fitting = [200, 50, 10, 3, 1]
+        .into_iter()
+        .map(with_at_most)
+        .find(|lines| size(lines) <= room);
     fitting.unwrap_or_else(|| cut(&titles(), room, false))
 }
 

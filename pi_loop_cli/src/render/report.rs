@@ -13,15 +13,36 @@ pub fn report(report: &Report, config: &Config) -> Page {
         Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout => DOUBTFUL,
         _ => BAD,
     };
-    let mut title = vec![format!("{} {}", report.session, styled(style, report.outcome))];
+    let mut title = vec![format!(
+        "{} {}",
+        report.session,
+        styled(style, report.outcome)
+    )];
     title.extend(report.round.map(|round| format!("round {round}")));
-    title.extend(report.seconds.map(duration::show).into_iter().chain(super::usage(report.usage)));
+    title.extend(
+        report
+            .seconds
+            .map(duration::show)
+            .into_iter()
+            .chain(super::usage(report.usage)),
+    );
     let mut page = Page::new(title.join(" · "));
 
     page.lines("earlier", report.earlier.iter().map(earlier));
     for ping in &report.pings {
-        let label = if ping.before_delivery { "ping (before your message was delivered)" } else { "ping" };
-        page.lines(label, [if ping.message.is_empty() { "(no message)" } else { &ping.message }]);
+        let label = if ping.before_delivery {
+            "ping (before your message was delivered)"
+        } else {
+            "ping"
+        };
+        page.lines(
+            label,
+            [if ping.message.is_empty() {
+                "(no message)"
+            } else {
+                &ping.message
+            }],
+        );
     }
     match report.outcome {
         Outcome::Idle if report.interrupted => page.lines("idle", ["the turn was interrupted"]),
@@ -35,32 +56,53 @@ pub fn report(report: &Report, config: &Config) -> Page {
             Outcome::Exited if report.pings.is_empty() => "ended without a ping",
             _ => "ended",
         };
-        page.lines("worker", [report.exit.map_or(how.to_owned(), |exit| format!("{how} ({exit})"))]);
+        page.lines(
+            "worker",
+            [report
+                .exit
+                .map_or(how.to_owned(), |exit| format!("{how} ({exit})"))],
+        );
     }
     changes(&mut page, report.changes.as_deref(), &report.uncovered);
     page.lines("worktree", &report.worktree);
     page.lines(
         "violation",
-        report.violations.iter().map(|violation| match violation.blocked {
-            true => format!("blocked {}", violation.what),
-            false => format!("{} (author unknown)", violation.what),
-        }),
+        report
+            .violations
+            .iter()
+            .map(|violation| match violation.blocked {
+                true => format!("blocked {}", violation.what),
+                false => format!("{} (author unknown)", violation.what),
+            }),
     );
     page.section("summary.md", report.summary.as_deref());
     page.section(
-        if report.outcome == Outcome::Error { "error" } else { "last words" },
+        if report.outcome == Outcome::Error {
+            "error"
+        } else {
+            "last words"
+        },
         report.message.as_deref(),
     );
-    let is_pending =
-        report.state == WorkerState::Working && matches!(report.outcome, Outcome::Ping | Outcome::Idle);
-    if matches!(report.outcome, Outcome::Ping | Outcome::Idle | Outcome::Exited) {
-        checks(&mut page, &report.checks, if is_pending { "pending" } else { "not run" });
+    let is_pending = report.state == WorkerState::Working
+        && matches!(report.outcome, Outcome::Ping | Outcome::Idle);
+    if matches!(
+        report.outcome,
+        Outcome::Ping | Outcome::Idle | Outcome::Exited
+    ) {
+        checks(
+            &mut page,
+            &report.checks,
+            if is_pending { "pending" } else { "not run" },
+        );
     }
     page.lines("note", &report.notes);
     page.lines("next", [next(report, is_pending, config)]);
     // A ping that one line cannot hold is shown again, as it was written.
-    for ping in
-        report.pings.iter().filter(|ping| ping.message.trim().contains('\n') || ping.message.len() > LINE)
+    for ping in report
+        .pings
+        .iter()
+        .filter(|ping| ping.message.trim().contains('\n') || ping.message.len() > LINE)
     {
         page.section("ping", Some(&ping.message));
     }
@@ -78,7 +120,8 @@ pub fn earlier(earlier: &Earlier) -> String {
 pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[String]) {
     page.lines(
         "changed",
-        changes.map(|changes| list(changes.iter().map(Change::to_string)).unwrap_or("nothing".into())),
+        changes
+            .map(|changes| list(changes.iter().map(Change::to_string)).unwrap_or("nothing".into())),
     );
     page.lines("not covered", list(uncovered.iter().cloned()));
 }
@@ -86,9 +129,17 @@ pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[String]
 /// `unknown` is the word for a check without a result.
 pub fn checks(page: &mut Page, checks: &[Check], unknown: &str) {
     for check in checks {
-        let verdict = check.passed.map_or(unknown, |passed| if passed { "passed" } else { "failed" });
+        let verdict = check
+            .passed
+            .map_or(unknown, |passed| if passed { "passed" } else { "failed" });
         page.lines("check", [format!("{verdict} ({})", check.command)]);
-        page.tail(&check.command, check.output.as_deref().filter(|_| check.passed == Some(false)));
+        page.tail(
+            &check.command,
+            check
+                .output
+                .as_deref()
+                .filter(|_| check.passed == Some(false)),
+        );
     }
 }
 
@@ -107,7 +158,10 @@ fn list(items: impl ExactSizeIterator<Item = String>) -> Option<String> {
 
 fn next(report: &Report, is_pending: bool, config: &Config) -> String {
     let name = &report.session;
-    let has_changes = report.changes.as_ref().is_some_and(|changes| !changes.is_empty());
+    let has_changes = report
+        .changes
+        .as_ref()
+        .is_some_and(|changes| !changes.is_empty());
     let is_gone = report.state == WorkerState::Exited;
     let Some(round) = report.round else {
         // A script's session: we know no more of it than the scripts did.

@@ -38,23 +38,42 @@ impl Store {
         // Forced in: a file that is ignored by now still has to be merged, not overwritten.
         self.seed(INDEX)?;
         let now = self.capture(INDEX, &BTreeSet::new(), &touched)?;
-        let target =
-            spans.iter().try_fold(now.tree.clone(), |tree, (from, to)| self.merge(from, &tree, to))?;
+        let target = spans
+            .iter()
+            .try_fold(now.tree.clone(), |tree, (from, to)| {
+                self.merge(from, &tree, to)
+            })?;
         let deltas = self.deltas(&now.tree, &target)?;
 
-        let deleted: BTreeSet<&[u8]> =
-            deltas.iter().filter(|d| d.status == b'D').map(|d| &d.path[..]).collect();
-        let unseen: BTreeSet<&str> = now.uncovered.iter().map(|(path, _)| path.as_str()).collect();
-        let in_the_way =
-            deltas.iter().filter(|delta| self.is_obstructed(delta, &deleted)).map(|d| lossy(&d.path));
-        let unseen = touched.iter().map(|path| lossy(path)).filter(|path| unseen.contains(path.as_str()));
+        let deleted: BTreeSet<&[u8]> = deltas
+            .iter()
+            .filter(|d| d.status == b'D')
+            .map(|d| &d.path[..])
+            .collect();
+        let unseen: BTreeSet<&str> = now
+            .uncovered
+            .iter()
+            .map(|(path, _)| path.as_str())
+            .collect();
+        let in_the_way = deltas
+            .iter()
+            .filter(|delta| self.is_obstructed(delta, &deleted))
+            .map(|d| lossy(&d.path));
+        let unseen = touched
+            .iter()
+            .map(|path| lossy(path))
+            .filter(|path| unseen.contains(path.as_str()));
         let paths: BTreeSet<String> = in_the_way.chain(unseen).collect();
         if !paths.is_empty() {
-            return Err(Error::Conflict { paths: paths.into_iter().collect() });
+            return Err(Error::Conflict {
+                paths: paths.into_iter().collect(),
+            });
         }
 
         let staging = self.repo.top.join(STAGING);
-        let written = self.stage(&deltas).and_then(|()| self.swap(&deltas, deleted));
+        let written = self
+            .stage(&deltas)
+            .and_then(|()| self.swap(&deltas, deleted));
         written.and(files::remove(&staging))?;
         self.changes(&[(now.tree, target)])
     }
@@ -78,8 +97,9 @@ impl Store {
             Err(_) => true,
             Ok(found) if !found.is_dir() => deleted.contains(path),
             Ok(_) => fs::read_dir(file).is_ok_and(|entries| {
-                let mut inside =
-                    entries.flatten().map(|entry| [path, b"/", entry.file_name().as_bytes()].concat());
+                let mut inside = entries
+                    .flatten()
+                    .map(|entry| [path, b"/", entry.file_name().as_bytes()].concat());
                 inside.all(|path| self.will_be_free(&path, deleted))
             }),
         }
@@ -89,46 +109,87 @@ impl Store {
     fn stage(&self, deltas: &[Delta]) -> Result<()> {
         let staging = self.repo.top.join(STAGING);
         files::remove(&staging)?;
-        let made = fs::create_dir(&staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n"));
+        let made =
+            fs::create_dir(&staging).and_then(|()| fs::write(staging.join(".gitignore"), "*\n"));
         made.cannot("write", &staging)?;
         for (side, absent) in [("old", b'A'), ("new", b'D')] {
             let entry = |delta: &Delta| {
-                [if absent == b'A' { &delta.old } else { &delta.new }.as_bytes(), b"\t", &delta.path, b"\0"]
-                    .concat()
+                [
+                    if absent == b'A' {
+                        &delta.old
+                    } else {
+                        &delta.new
+                    }
+                    .as_bytes(),
+                    b"\t",
+                    &delta.path,
+                    b"\0",
+                ]
+                .concat()
             };
-            let entries: Vec<u8> =
-                deltas.iter().filter(|delta| delta.status != absent).flat_map(entry).collect();
+            let entries: Vec<u8> = deltas
+                .iter()
+                .filter(|delta| delta.status != absent)
+                .flat_map(entry)
+                .collect();
             files::remove(&self.folder.join(INDEX))?;
             self.git(INDEX, &["update-index", "-z", "--index-info"], &entries)?;
-            self.git(INDEX, &["checkout-index", "--all", &format!("--prefix={STAGING}/{side}/")], b"")?;
+            self.git(
+                INDEX,
+                &[
+                    "checkout-index",
+                    "--all",
+                    &format!("--prefix={STAGING}/{side}/"),
+                ],
+                b"",
+            )?;
         }
         let mut paths = Vec::new();
         for delta in deltas.iter().filter(|delta| delta.old.starts_with(REGULAR)) {
-            if !self.keep_what_git_drops(delta).cannot("merge", lossy(&delta.path))? {
+            if !self
+                .keep_what_git_drops(delta)
+                .cannot("merge", lossy(&delta.path))?
+            {
                 paths.push(lossy(&delta.path));
             }
         }
-        if paths.is_empty() { Ok(()) } else { Err(Error::Conflict { paths }) }
+        if paths.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Conflict { paths })
+        }
     }
 
     /// A snapshot lacks what git's conversions take out of a file: its line ends, or a notebook's output under a
     /// clean filter. This carries that over into the staged file. Returns false if it cannot.
     fn keep_what_git_drops(&self, delta: &Delta) -> io::Result<bool> {
-        let (file, old, new) =
-            (self.on_disk(&delta.path), self.staged("old", delta), self.staged("new", delta));
+        let (file, old, new) = (
+            self.on_disk(&delta.path),
+            self.staged("old", delta),
+            self.staged("new", delta),
+        );
         let (actual, believed) = (fs::read(&file)?, fs::read(&old)?);
         if actual == believed {
             return Ok(true);
         } else if !delta.new.starts_with(REGULAR) {
             return Ok(with_line_ends(&actual, b"\n") == with_line_ends(&believed, b"\n"));
         }
-        if let Some(end) =
-            [&b"\n"[..], b"\r\n"].into_iter().find(|end| with_line_ends(&believed, end) == actual)
+        if let Some(end) = [&b"\n"[..], b"\r\n"]
+            .into_iter()
+            .find(|end| with_line_ends(&believed, end) == actual)
         {
             return fs::write(&new, with_line_ends(&fs::read(&new)?, end)).map(|()| true);
         }
-        let merge = ["merge-file".as_ref(), new.as_os_str(), old.as_os_str(), file.as_os_str()];
-        Ok(self.command(INDEX, &merge).and_then(|mut git| succeed(&mut git, b"")).is_ok())
+        let merge = [
+            "merge-file".as_ref(),
+            new.as_os_str(),
+            old.as_os_str(),
+            file.as_os_str(),
+        ];
+        Ok(self
+            .command(INDEX, &merge)
+            .and_then(|mut git| succeed(&mut git, b""))
+            .is_ok())
     }
 
     fn staged(&self, side: &str, delta: &Delta) -> PathBuf {
@@ -165,7 +226,10 @@ impl Store {
         for path in deleted {
             let file = self.on_disk(path);
             optional(fs::remove_file(&file)).cannot("remove", lossy(path))?;
-            let emptied = file.ancestors().skip(1).take_while(|folder| *folder != Path::new(&self.repo.top));
+            let emptied = file
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| *folder != Path::new(&self.repo.top));
             emptied.map(fs::remove_dir).find(Result::is_err);
         }
         Ok(())
@@ -174,10 +238,13 @@ impl Store {
 
 fn with_line_ends(text: &[u8], end: &[u8]) -> Vec<u8> {
     let lines = text.split_inclusive(|&byte| byte == b'\n');
-    let parts = lines.flat_map(|line| match line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")) {
-        Some(bare) => [bare, end],
-        None => [line, b""],
-    });
+    let parts =
+        lines.flat_map(
+            |line| match line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")) {
+                Some(bare) => [bare, end],
+                None => [line, b""],
+            },
+        );
     parts.flatten().copied().collect()
 }
 

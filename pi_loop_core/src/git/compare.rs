@@ -25,9 +25,14 @@ impl Store {
     pub fn join(&self, spans: &[Span]) -> Result<Vec<Span>> {
         let mut joined: Vec<Span> = Vec::new();
         for (from, to) in spans {
-            match joined.last_mut().map(|(_, so_far)| (self.merge(from, so_far, to), so_far)) {
+            match joined
+                .last_mut()
+                .map(|(_, so_far)| (self.merge(from, so_far, to), so_far))
+            {
                 Some((Ok(tree), so_far)) => *so_far = tree,
-                Some((Err(Error::Conflict { .. }), _)) | None => joined.push((from.clone(), to.clone())),
+                Some((Err(Error::Conflict { .. }), _)) | None => {
+                    joined.push((from.clone(), to.clone()))
+                }
                 Some((Err(error), _)) => return Err(error),
             }
         }
@@ -42,24 +47,45 @@ impl Store {
         }
         // Before git 2.45, `merge-tree` takes only commits.
         let commit = |tree: &str, parent: &[&str]| {
-            let mut git =
-                self.command(NO_INDEX, &[&["commit-tree", "-m", "snapshot", tree], parent].concat())?;
-            for name in ["GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"] {
+            let mut git = self.command(
+                NO_INDEX,
+                &[&["commit-tree", "-m", "snapshot", tree], parent].concat(),
+            )?;
+            for name in [
+                "GIT_AUTHOR_NAME",
+                "GIT_AUTHOR_EMAIL",
+                "GIT_COMMITTER_NAME",
+                "GIT_COMMITTER_EMAIL",
+            ] {
                 git.env(name, "pi-loop");
             }
             succeed(&mut git, b"").map(|id| line(&id))
         };
         let base = commit(base, &[])?;
-        let (ours, theirs) = (commit(ours, &["-p", &base])?, commit(theirs, &["-p", &base])?);
-        let merge = ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", &ours, &theirs];
+        let (ours, theirs) = (
+            commit(ours, &["-p", &base])?,
+            commit(theirs, &["-p", &base])?,
+        );
+        let merge = [
+            "merge-tree",
+            "--write-tree",
+            "--name-only",
+            "--no-messages",
+            "-z",
+            &ours,
+            &theirs,
+        ];
         let output = run(&mut self.command(NO_INDEX, &merge)?, b"")?;
         let mut reply = items(&output.stdout).map(lossy);
         match (output.status.code(), reply.next()) {
             (Some(0), Some(tree)) => Ok(tree),
-            (Some(1), Some(_)) => Err(Error::Conflict { paths: reply.collect() }),
-            (Some(129), _) => {
-                Err(Error::program("git", "it is too old to merge trees; install git 2.38 or later"))
-            }
+            (Some(1), Some(_)) => Err(Error::Conflict {
+                paths: reply.collect(),
+            }),
+            (Some(129), _) => Err(Error::program(
+                "git",
+                "it is too old to merge trees; install git 2.38 or later",
+            )),
             _ => Err(Error::program("git", program::complaint(&output))),
         }
     }
@@ -68,13 +94,21 @@ impl Store {
     pub fn changes(&self, spans: &[Span]) -> Result<Vec<Change>> {
         let mut all: BTreeMap<String, Change> = BTreeMap::new();
         for span in spans.iter().filter(|(from, to)| from != to) {
-            for change in parse_changes(&self.diff(span, &["-z", "-M", "--raw", "--numstat"], &[])?) {
+            for change in
+                parse_changes(&self.diff(span, &["-z", "-M", "--raw", "--numstat"], &[])?)
+            {
                 let sum = |a: Option<u64>, b: Option<u64>| Some(a? + b?);
                 all.entry(change.path.clone())
                     .and_modify(|known| {
-                        known.status = if change.status == 'D' { 'D' } else { known.status };
-                        (known.added, known.removed) =
-                            (sum(known.added, change.added), sum(known.removed, change.removed));
+                        known.status = if change.status == 'D' {
+                            'D'
+                        } else {
+                            known.status
+                        };
+                        (known.added, known.removed) = (
+                            sum(known.added, change.added),
+                            sum(known.removed, change.removed),
+                        );
                     })
                     .or_insert(change);
             }
@@ -85,12 +119,19 @@ impl Store {
     /// Plumbing, so that the user's diff settings cannot make a patch that does not apply.
     pub fn diff(&self, (from, to): &Span, flags: &[&str], paths: &[String]) -> Result<Vec<u8>> {
         let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
-        self.git(NO_INDEX, &[&["diff-tree", "-r"], flags, &[from, to, "--"], &paths].concat(), b"")
+        self.git(
+            NO_INDEX,
+            &[&["diff-tree", "-r"], flags, &[from, to, "--"], &paths].concat(),
+            b"",
+        )
     }
 
     pub(super) fn deltas(&self, from: &str, to: &str) -> Result<Vec<Delta>> {
-        let listing =
-            self.diff(&(from.into(), to.into()), &["-z", "--raw", "--ignore-submodules=all"], &[])?;
+        let listing = self.diff(
+            &(from.into(), to.into()),
+            &["-z", "--raw", "--ignore-submodules=all"],
+            &[],
+        )?;
         let (mut listing, mut deltas) = (items(&listing), Vec::new());
         while let (Some(head), Some(path)) = (listing.next(), listing.next()) {
             if let [old_mode, mode, old_blob, blob, status] =
@@ -113,7 +154,11 @@ impl Store {
 fn parse_changes(listing: &[u8]) -> Vec<Change> {
     let (mut listing, mut changes) = (items(listing).map(lossy).peekable(), Vec::new());
     while let Some(head) = listing.next_if(|item| item.starts_with(':')) {
-        let status = head.rsplit(' ').next().and_then(|status| status.chars().next()).unwrap_or('M');
+        let status = head
+            .rsplit(' ')
+            .next()
+            .and_then(|status| status.chars().next())
+            .unwrap_or('M');
         let from = if status == 'R' { listing.next() } else { None };
         changes.push(Change {
             path: listing.next().unwrap_or_default(),

@@ -70,12 +70,20 @@ impl Repo {
         if program::find_here("git").is_none() {
             return Ok(None);
         }
-        let ask = ["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"];
+        let ask = [
+            "rev-parse",
+            "--path-format=absolute",
+            "--show-toplevel",
+            "--git-dir",
+            "--git-common-dir",
+        ];
         match succeed(&mut command(folder, &ask)?, b"") {
             Ok(reply) => match String::from_utf8_lossy(&reply).lines().collect::<Vec<_>>()[..] {
-                [top, git, common] => {
-                    Ok(Some(Repo { top: top.into(), git_dir: git.into(), common_dir: common.into() }))
-                }
+                [top, git, common] => Ok(Some(Repo {
+                    top: top.into(),
+                    git_dir: git.into(),
+                    common_dir: common.into(),
+                })),
                 _ => Err(Error::program(
                     "git",
                     "cannot make out the repository; pi-loop needs git 2.38 or later",
@@ -92,7 +100,10 @@ impl Repo {
     }
 
     pub fn ignores(&self, path: &Utf8Path) -> Result<bool> {
-        Ok(path != self.top && self.ask(&["check-ignore", "-q", "--", path.as_str()])?.is_some())
+        Ok(path != self.top
+            && self
+                .ask(&["check-ignore", "-q", "--", path.as_str()])?
+                .is_some())
     }
 
     /// Runs git on the repository as it is, and returns the reply; `None` if git says no.
@@ -113,32 +124,53 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn open(dir: &StateDir, repo: &Repo, links: &[String]) -> Result<Store> {
-        let (_lock, folder) = (Lock::exclusive(&dir.lock(Guarded::Snapshots))?.into(), dir.run("snapshots"));
+        let (_lock, folder) = (
+            Lock::exclusive(&dir.lock(Guarded::Snapshots))?.into(),
+            dir.run("snapshots"),
+        );
         let alternates = folder.join("objects/info/alternates");
         if !alternates.exists() {
             make_folder(&folder.join("objects/info"))?;
-            files::replace(&alternates, format!("{}/objects\n", repo.common_dir).as_bytes())?;
+            files::replace(
+                &alternates,
+                format!("{}/objects\n", repo.common_dir).as_bytes(),
+            )?;
         }
         let root = dir.root().canonicalize_utf8().unwrap_or_default();
         let state = match root.strip_prefix(&repo.top) {
             Ok(inside) if inside.as_str().is_empty() => Some(format!("{}/", dir.name())),
             inside => inside.ok().map(|inside| format!("{inside}/")),
         };
-        let excluded =
-            links.iter().cloned().chain(state).chain([format!("{}/", checkout::STAGING)]).collect();
-        Ok(Store { repo: repo.clone(), folder, excluded, _lock })
+        let excluded = links
+            .iter()
+            .cloned()
+            .chain(state)
+            .chain([format!("{}/", checkout::STAGING)])
+            .collect();
+        Ok(Store {
+            repo: repo.clone(),
+            folder,
+            excluded,
+            _lock,
+        })
     }
 
     /// The same snapshots, for another working tree of the repository.
     fn beside(&self, repo: &Repo) -> Store {
         let (folder, excluded) = (self.folder.clone(), self.excluded.clone());
-        Store { repo: repo.clone(), folder, excluded, _lock: self._lock.clone() }
+        Store {
+            repo: repo.clone(),
+            folder,
+            excluded,
+            _lock: self._lock.clone(),
+        }
     }
 
     /// A git command that uses the private index of this name.
     fn command(&self, index: &str, arguments: &[impl AsRef<OsStr>]) -> Result<Command> {
         let mut git = command(&self.repo.top, arguments)?;
-        git.env("GIT_DIR", &self.repo.git_dir).env("GIT_WORK_TREE", &self.repo.top);
+        git.env("GIT_DIR", &self.repo.git_dir)
+            .env("GIT_WORK_TREE", &self.repo.top);
         git.env("GIT_INDEX_FILE", self.folder.join(index))
             .env("GIT_OBJECT_DIRECTORY", self.folder.join("objects"));
         Ok(git)
@@ -155,15 +187,22 @@ const NO_INDEX: &str = "none.index";
 
 /// Builds every git command of ours.
 fn command(folder: &Utf8Path, arguments: &[impl AsRef<OsStr>]) -> Result<Command> {
-    let missing =
-        || Error::Unreachable { program: "git".into(), message: "it is not on PATH; install git".into() };
+    let missing = || Error::Unreachable {
+        program: "git".into(),
+        message: "it is not on PATH; install git".into(),
+    };
     let mut git = Command::new(program::find_here("git").ok_or_else(missing)?);
-    git.arg("-C").arg(folder).args(OVERRIDES.iter().flat_map(|setting| ["-c", setting])).args(arguments);
+    git.arg("-C")
+        .arg(folder)
+        .args(OVERRIDES.iter().flat_map(|setting| ["-c", setting]))
+        .args(arguments);
     for name in LOCATION_VARIABLES {
         git.env_remove(name);
     }
     // In its own process group, so that Ctrl-C in the worker's pane does not spoil a snapshot.
-    git.env("GIT_OPTIONAL_LOCKS", "0").env("LC_ALL", "C").process_group(0);
+    git.env("GIT_OPTIONAL_LOCKS", "0")
+        .env("LC_ALL", "C")
+        .process_group(0);
     Ok(git)
 }
 
@@ -182,7 +221,9 @@ fn succeed(git: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
 
 /// The items of `-z` output.
 fn items(output: &[u8]) -> impl Iterator<Item = &[u8]> {
-    output.split(|&byte| byte == 0).filter(|item| !item.is_empty())
+    output
+        .split(|&byte| byte == 0)
+        .filter(|item| !item.is_empty())
 }
 
 fn lossy(bytes: &[u8]) -> String {

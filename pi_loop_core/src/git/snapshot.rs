@@ -28,7 +28,10 @@ pub(super) struct Capture {
 
 impl Capture {
     pub fn uncovered(&self) -> Vec<String> {
-        self.uncovered.iter().map(|(path, why)| format!("{path} ({why})")).collect()
+        self.uncovered
+            .iter()
+            .map(|(path, why)| format!("{path} ({why})"))
+            .collect()
     }
 }
 
@@ -38,7 +41,9 @@ impl Store {
         let (theirs, ours) = (self.repo.git_dir.join("index"), self.folder.join(index));
         files::remove(&ours)?;
         files::remove(&self.folder.join(format!("{index}.lock")))?;
-        let Some(mut source) = optional(File::open(&theirs)).cannot("read", &theirs)? else { return Ok(()) };
+        let Some(mut source) = optional(File::open(&theirs)).cannot("read", &theirs)? else {
+            return Ok(());
+        };
         let mut copy = || {
             let mut copy = File::create(&ours)?;
             std::io::copy(&mut source, &mut copy)?;
@@ -49,9 +54,13 @@ impl Store {
 
         // A user can tell git not to look at a file. The worker may edit it all the same.
         let listing = self.git(index, &["ls-files", "-v", "-z"], b"")?;
-        for (flag, tags) in [("--no-assume-unchanged", b"hs"), ("--no-skip-worktree", b"Ss")] {
-            let flagged =
-                items(&listing).filter(|item| tags.contains(&item[0])).filter_map(|item| item.get(2..));
+        for (flag, tags) in [
+            ("--no-assume-unchanged", b"hs"),
+            ("--no-skip-worktree", b"Ss"),
+        ] {
+            let flagged = items(&listing)
+                .filter(|item| tags.contains(&item[0]))
+                .filter_map(|item| item.get(2..));
             let present = flagged.filter(|path| self.on_disk(path).symlink_metadata().is_ok());
             self.update_index(index, &[flag], &present.collect::<Vec<_>>())?;
         }
@@ -60,17 +69,39 @@ impl Store {
 
     /// Brings `index` up to date with the files, and writes it as a tree. Untracked files under `skip` stay
     /// out whatever `.gitignore` now says; those in `force` go in.
-    pub(super) fn capture(&self, index: &str, skip: &BTreeSet<String>, force: &[Vec<u8>]) -> Result<Capture> {
+    pub(super) fn capture(
+        &self,
+        index: &str,
+        skip: &BTreeSet<String>,
+        force: &[Vec<u8>],
+    ) -> Result<Capture> {
         // Ours to remove: we hold the store's lock, so whoever made it was killed.
         files::remove(&self.folder.join(format!("{index}.lock")))?;
         // The worker may delete a file between git's listing it and reading it.
-        self.try_capture(index, skip, force).or_else(|_| self.try_capture(index, skip, force))
+        self.try_capture(index, skip, force)
+            .or_else(|_| self.try_capture(index, skip, force))
     }
 
-    fn try_capture(&self, index: &str, skip: &BTreeSet<String>, force: &[Vec<u8>]) -> Result<Capture> {
+    fn try_capture(
+        &self,
+        index: &str,
+        skip: &BTreeSet<String>,
+        force: &[Vec<u8>],
+    ) -> Result<Capture> {
         let status = [
-            &["status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"][..],
-            &["--untracked-files=all", "--ignored=matching", "--ignore-submodules=none"],
+            &[
+                "status",
+                "--porcelain=v2",
+                "-z",
+                "--branch",
+                "--no-ahead-behind",
+                "--no-renames",
+            ][..],
+            &[
+                "--untracked-files=all",
+                "--ignored=matching",
+                "--ignore-submodules=none",
+            ],
         ];
         let listing = self.git(index, &status.concat(), b"")?;
         let (mut left_out, mut uncovered) = (BTreeSet::new(), Vec::new());
@@ -91,14 +122,20 @@ impl Store {
                 _ => 2,
             })[..]
             {
-                [b"#", b"branch.oid", id] => commit = Some(lossy(id)).filter(|id| id != "(initial)"),
+                [b"#", b"branch.oid", id] => {
+                    commit = Some(lossy(id)).filter(|id| id != "(initial)")
+                }
                 [b"#", b"branch.head", name] => branch = lossy(name),
                 [b"!", path] => drop(left_out.insert(lossy(path))),
                 [b"?", path] if is_skipped(&lossy(path)) => {}
-                [b"?", path] if path.ends_with(b"/") => uncovered.push((lossy(path), "a nested repository")),
+                [b"?", path] if path.ends_with(b"/") => {
+                    uncovered.push((lossy(path), "a nested repository"))
+                }
                 [b"?", path] => changed.push(path),
                 [b"1", [_, b'.'], ..] => {}
-                [b"1" | b"u", _, [b'S', ..], .., path] => uncovered.push((lossy(path), "a submodule")),
+                [b"1" | b"u", _, [b'S', ..], .., path] => {
+                    uncovered.push((lossy(path), "a submodule"))
+                }
                 [b"1" | b"u", .., path] => changed.push(path),
                 _ => {}
             }
@@ -107,15 +144,21 @@ impl Store {
         let (mut present, mut gone) = (Vec::new(), Vec::new());
         for path in changed {
             let file = self.on_disk(path);
-            match file.symlink_metadata().ok().filter(|_| self.file_above(path).is_none()) {
+            match file
+                .symlink_metadata()
+                .ok()
+                .filter(|_| self.file_above(path).is_none())
+            {
                 Some(found) if found.is_symlink() => present.push(path),
                 Some(found) if found.is_file() && found.len() > HUGE => {
                     uncovered.push((lossy(path), "over 32 MiB"))
                 }
-                Some(found) if found.is_file() => match rustix::fs::access(&file, Access::READ_OK) {
-                    Ok(()) => present.push(path),
-                    Err(_) => uncovered.push((lossy(path), "not readable")),
-                },
+                Some(found) if found.is_file() => {
+                    match rustix::fs::access(&file, Access::READ_OK) {
+                        Ok(()) => present.push(path),
+                        Err(_) => uncovered.push((lossy(path), "not readable")),
+                    }
+                }
                 _ => gone.push(path),
             }
         }
@@ -127,13 +170,27 @@ impl Store {
         left_out.extend(uncovered.iter().map(|(path, _)| path.clone()));
         uncovered.sort();
         uncovered.dedup();
-        Ok(Capture { tree, left_out, uncovered, commit, branch })
+        Ok(Capture {
+            tree,
+            left_out,
+            uncovered,
+            commit,
+            branch,
+        })
     }
 
     fn update_index(&self, index: &str, flags: &[&str], paths: &[&[u8]]) -> Result<()> {
         if !paths.is_empty() {
-            let input: Vec<u8> = paths.iter().flat_map(|path| path.iter().chain(b"\0")).copied().collect();
-            self.git(index, &[&["update-index"], flags, &["-z", "--stdin"]].concat(), &input)?;
+            let input: Vec<u8> = paths
+                .iter()
+                .flat_map(|path| path.iter().chain(b"\0"))
+                .copied()
+                .collect();
+            self.git(
+                index,
+                &[&["update-index"], flags, &["-z", "--stdin"]].concat(),
+                &input,
+            )?;
         }
         Ok(())
     }
@@ -144,10 +201,16 @@ impl Store {
 
     /// The file or link that stands where `path` needs a folder, if any.
     pub(super) fn file_above<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
-        let folders =
-            Path::new(OsStr::from_bytes(path)).ancestors().skip(1).map(|f| f.as_os_str().as_bytes());
-        let is_file =
-            |above: &&[u8]| fs::symlink_metadata(self.on_disk(above)).is_ok_and(|found| !found.is_dir());
-        folders.filter(|folder| !folder.is_empty()).filter(is_file).last()
+        let folders = Path::new(OsStr::from_bytes(path))
+            .ancestors()
+            .skip(1)
+            .map(|f| f.as_os_str().as_bytes());
+        let is_file = |above: &&[u8]| {
+            fs::symlink_metadata(self.on_disk(above)).is_ok_and(|found| !found.is_dir())
+        };
+        folders
+            .filter(|folder| !folder.is_empty())
+            .filter(is_file)
+            .last()
     }
 }

@@ -5,8 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// Options before the subcommand whose value is the next argument.
-const VALUED: &[&str] =
-    &["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
+const VALUED: &[&str] = &[
+    "-C",
+    "-c",
+    "--git-dir",
+    "--work-tree",
+    "--namespace",
+    "--config-env",
+    "--attr-source",
+];
 /// An alias cannot have the name of a built-in command, so these need no look-up.
 const COMMON: &str = "add apply archive blame cat-file check-attr check-ignore clone config describe diff \
     diff-files diff-index diff-tree fetch for-each-ref grep hash-object help init log ls-files ls-remote ls-tree \
@@ -25,42 +32,79 @@ pub(super) struct Invocation<'a> {
 
 impl<'a> Invocation<'a> {
     /// `is_ruled` says whether a rule is about a command, which spares looking for an alias of its name.
-    pub fn parse(git: &'a Path, arguments: &[OsString], is_ruled: impl Fn(&[String]) -> bool) -> Self {
-        let mut parsed = Invocation { git, globals: Vec::new(), command: Vec::new(), shell_alias: None };
+    pub fn parse(
+        git: &'a Path,
+        arguments: &[OsString],
+        is_ruled: impl Fn(&[String]) -> bool,
+    ) -> Self {
+        let mut parsed = Invocation {
+            git,
+            globals: Vec::new(),
+            command: Vec::new(),
+            shell_alias: None,
+        };
         let mut rest = arguments.to_vec();
         for _ in 0..MAX_ALIAS_DEPTH {
             parsed.globals.extend(rest.drain(..subcommand_at(&rest)));
-            parsed.command = rest.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-            let Some(name) = parsed.command.first() else { break };
+            parsed.command = rest
+                .iter()
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect();
+            let Some(name) = parsed.command.first() else {
+                break;
+            };
             if COMMON.split(' ').any(|common| common == name) || is_ruled(&parsed.command) {
                 break;
             }
-            let Some(alias) = parsed.ask(&["config", "--get", &format!("alias.{name}")]) else { break };
+            let Some(alias) = parsed.ask(&["config", "--get", &format!("alias.{name}")]) else {
+                break;
+            };
             if let Some(script) = alias.strip_prefix('!') {
                 parsed.shell_alias = Some(script.to_owned());
                 break;
             }
-            rest.splice(..1, shlex::split(&alias).unwrap_or_default().into_iter().map(OsString::from));
+            rest.splice(
+                ..1,
+                shlex::split(&alias)
+                    .unwrap_or_default()
+                    .into_iter()
+                    .map(OsString::from),
+            );
         }
         parsed
     }
 
     /// The git folder of the repository that it acts on.
     pub fn common_dir(&self) -> Option<PathBuf> {
-        self.ask(&["rev-parse", "--path-format=absolute", "--git-common-dir"]).map(PathBuf::from)
+        self.ask(&["rev-parse", "--path-format=absolute", "--git-common-dir"])
+            .map(PathBuf::from)
     }
 
     /// When git runs a shell command, it puts its own folder first on `PATH`, and the real git is in there.
     /// This rewrites `arguments` so that the command puts the guard's `links` before that.
     pub fn keep_guarded(&self, arguments: &mut Vec<OsString>, links: &str) {
-        let guarded =
-            |script: &str| format!("PATH={}:$PATH; {script}", shlex::try_quote(links).unwrap_or_default());
+        let guarded = |script: &str| {
+            format!(
+                "PATH={}:$PATH; {script}",
+                shlex::try_quote(links).unwrap_or_default()
+            )
+        };
         let at = subcommand_at(arguments);
         if let (Some(script), Some(name)) = (&self.shell_alias, self.command.first()) {
-            arguments.splice(at..at, ["-c".into(), format!("alias.{name}=!{}", guarded(script)).into()]);
+            arguments.splice(
+                at..at,
+                [
+                    "-c".into(),
+                    format!("alias.{name}=!{}", guarded(script)).into(),
+                ],
+            );
         }
-        let mut words = arguments[at..].iter_mut().filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
-        if ["submodule", "foreach"].iter().all(|expected| words.next().is_some_and(|word| word == expected))
+        let mut words = arguments[at..]
+            .iter_mut()
+            .filter(|word| !word.as_encoded_bytes().starts_with(b"-"));
+        if ["submodule", "foreach"]
+            .iter()
+            .all(|expected| words.next().is_some_and(|word| word == expected))
             && let Some(script) = words.next()
         {
             *script = guarded(&script.to_string_lossy()).into();
@@ -69,8 +113,11 @@ impl<'a> Invocation<'a> {
 
     /// Whether a subcommand that can do harm is used in a way that does none.
     pub fn is_harmless(&self) -> bool {
-        let Some((subcommand, arguments)) = self.command.split_first() else { return true };
-        let (mut arguments, mut options, mut words) = (arguments.iter().map(String::as_str), vec![], vec![]);
+        let Some((subcommand, arguments)) = self.command.split_first() else {
+            return true;
+        };
+        let (mut arguments, mut options, mut words) =
+            (arguments.iter().map(String::as_str), vec![], vec![]);
         while let Some(argument) = arguments.next().filter(|argument| *argument != "--") {
             match argument {
                 // Their values are neither options nor words.
@@ -81,27 +128,39 @@ impl<'a> Invocation<'a> {
             }
         }
         let long = |names: &str| {
-            names.split(' ').any(|name| options.iter().any(|o| o.split('=').next() == Some(name)))
+            names
+                .split(' ')
+                .any(|name| options.iter().any(|o| o.split('=').next() == Some(name)))
         };
         let short = |letters: &str| {
-            options.iter().any(|o| !o.starts_with("--") && o.contains(|c| letters.contains(c)))
+            options
+                .iter()
+                .any(|o| !o.starts_with("--") && o.contains(|c| letters.contains(c)))
         };
-        let verb = |verbs: &str| words.first().is_some_and(|word| verbs.split(' ').any(|verb| verb == *word));
+        let verb = |verbs: &str| {
+            words
+                .first()
+                .is_some_and(|word| verbs.split(' ').any(|verb| verb == *word))
+        };
         let lists = || {
             words.is_empty()
                 || short("l")
                 || long("--list --contains --no-contains --merged --no-merged --points-at")
         };
-        if matches!(self.command.get(1).map(String::as_str), Some("--help" | "-h")) {
+        if matches!(
+            self.command.get(1).map(String::as_str),
+            Some("--help" | "-h")
+        ) {
             return true;
         }
         match subcommand.as_str() {
             "branch" => {
-                let edits =
-                    "--delete --move --copy --force --set-upstream-to --unset-upstream --edit-description";
+                let edits = "--delete --move --copy --force --set-upstream-to --unset-upstream --edit-description";
                 !short("dDmMcCfu") && !long(edits) && lists()
             }
-            "tag" => !short("dfasm") && !long("--delete") && (lists() || short("nv") || long("--verify")),
+            "tag" => {
+                !short("dfasm") && !long("--delete") && (lists() || short("nv") || long("--verify"))
+            }
             "stash" => verb("list show create"),
             "commit" => long("--dry-run"),
             "clean" | "push" | "prune" => short("n") || long("--dry-run"),
@@ -123,15 +182,27 @@ impl<'a> Invocation<'a> {
 
     /// Runs the real git with the worker's own options and environment, to see what its command would see.
     fn ask(&self, question: &[&str]) -> Option<String> {
-        let output =
-            Command::new(self.git).args(&self.globals).args(question).stdin(Stdio::null()).output().ok()?;
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+        let output = Command::new(self.git)
+            .args(&self.globals)
+            .args(question)
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
+        output.status.success().then(|| {
+            String::from_utf8_lossy(&output.stdout)
+                .trim_end()
+                .to_owned()
+        })
     }
 }
 
 fn subcommand_at(arguments: &[OsString]) -> usize {
     let mut at = 0;
-    while let Some(option) = arguments.get(at).map(|a| a.to_string_lossy()).filter(|a| a.starts_with('-')) {
+    while let Some(option) = arguments
+        .get(at)
+        .map(|a| a.to_string_lossy())
+        .filter(|a| a.starts_with('-'))
+    {
         at += if VALUED.contains(&&*option) { 2 } else { 1 };
     }
     at.min(arguments.len())

@@ -57,22 +57,43 @@ pub(super) fn attach(
     let (inbox, pulse) = (dir.run(INBOX), dir.run(PULSE));
     make_folder(&dir.run("inbox"))?;
     files::remove(&inbox)?;
-    let config = Config { journal: dir.journal(), inbox, pulse, repo, rules, secrets, mask: MASK };
+    let config = Config {
+        journal: dir.journal(),
+        inbox,
+        pulse,
+        repo,
+        rules,
+        secrets,
+        mask: MASK,
+    };
     files::save(&dir.run("bridge.json"), &config)?;
     files::replace(&dir.run("bridge.ts"), SOURCE.as_bytes())?;
 
     // By file: `--continue` would open whichever conversation in this folder is the latest.
-    let conversation = journal.state().conversation.as_ref().filter(|file| file.exists());
+    let conversation = journal
+        .state()
+        .conversation
+        .as_ref()
+        .filter(|file| file.exists());
     let mut arguments = arguments.iter();
     while let Some(argument) = arguments.next() {
-        match CHOICES.iter().find(|(option, _)| option == argument && conversation.is_some()) {
+        match CHOICES
+            .iter()
+            .find(|(option, _)| option == argument && conversation.is_some())
+        {
             Some((_, true)) => drop(arguments.next()),
             Some((_, false)) => {}
             None => drop(pi.arg(argument)),
         }
     }
-    pi.args(conversation.into_iter().flat_map(|file| ["--session", file.as_str()]));
-    pi.args(settings.trust.then_some("--approve")).arg("-e").arg(dir.run("bridge.ts"));
+    pi.args(
+        conversation
+            .into_iter()
+            .flat_map(|file| ["--session", file.as_str()]),
+    );
+    pi.args(settings.trust.then_some("--approve"))
+        .arg("-e")
+        .arg(dir.run("bridge.ts"));
     pi.env("PI_LOOP_BRIDGE", dir.run("bridge.json"));
     Ok(())
 }
@@ -80,7 +101,11 @@ pub(super) fn attach(
 /// When pi last made progress, and how long ago that is. The clock is the monotonic one, so neither setting
 /// the date nor a suspend looks like silence.
 pub(crate) fn pulse(dir: &StateDir) -> Option<(u64, Duration)> {
-    let pulse: u64 = std::fs::read_to_string(dir.run(PULSE)).ok()?.trim().parse().ok()?;
+    let pulse: u64 = std::fs::read_to_string(dir.run(PULSE))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
     let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).ok()?;
     Some((pulse, now.saturating_sub(Duration::from_millis(pulse))))
 }
@@ -102,8 +127,18 @@ impl Inbox {
         let (offer, cleared) = (journal.state().offer(), journal.state().cleared_calls());
         let next = Some((offer, cleared.clone()));
         if self.0 != next {
-            let text = offer.map(|offer| journal.text(offer.id)).transpose()?.unwrap_or_default();
-            files::save(&journal.dir().run(INBOX), &InboxFile { offer, text, cleared: &cleared })?;
+            let text = offer
+                .map(|offer| journal.text(offer.id))
+                .transpose()?
+                .unwrap_or_default();
+            files::save(
+                &journal.dir().run(INBOX),
+                &InboxFile {
+                    offer,
+                    text,
+                    cleared: &cleared,
+                },
+            )?;
             self.0 = next;
         }
         Ok(())

@@ -41,8 +41,14 @@ impl Run {
         }
         let mut start = || -> io::Result<Run> {
             let results = tempfile::tempfile_in(dir.run(""))?;
-            command.stdin(Stdio::piped()).stdout(results.try_clone()?).stderr(results.try_clone()?);
-            Ok(Run { child: command.spawn()?, results })
+            command
+                .stdin(Stdio::piped())
+                .stdout(results.try_clone()?)
+                .stderr(results.try_clone()?);
+            Ok(Run {
+                child: command.spawn()?,
+                results,
+            })
         };
         start().cannot("run the checks of", dir.path())
     }
@@ -57,7 +63,10 @@ impl Run {
         // The keeper may have reaped it already.
         let _ = self.child.wait();
         let mut results = String::new();
-        let read = self.results.rewind().and_then(|()| self.results.read_to_string(&mut results));
+        let read = self
+            .results
+            .rewind()
+            .and_then(|()| self.results.read_to_string(&mut results));
         let parsed = read.ok().and_then(|_| serde_json::from_str(&results).ok());
         parsed.ok_or_else(|| Error::program("running the checks", text::one_line(&results, 300)))
     }
@@ -92,34 +101,60 @@ pub(super) fn serve(dir: &StateDir) -> Result<()> {
         }
     };
     let (settings, secrets) = (Settings::load(dir)?, Secrets::load(dir)?);
-    let limit = if settings.check_timeout.is_zero() { Duration::MAX } else { settings.check_timeout };
+    let limit = if settings.check_timeout.is_zero() {
+        Duration::MAX
+    } else {
+        settings.check_timeout
+    };
 
     let mut checks = Vec::new();
     for (index, command) in settings.checks.iter().enumerate() {
         let (output, input) = io::pipe().cannot("run the check", command)?;
         let start = |input: io::PipeWriter| {
             let mut sh = Command::new("/bin/sh");
-            sh.args(["-c", command]).current_dir(&settings.workdir).stdin(Stdio::null());
+            sh.args(["-c", command])
+                .current_dir(&settings.workdir)
+                .stdin(Stdio::null());
             sh.stdout(input.try_clone()?).stderr(input).spawn()
         };
-        let (mut child, sender) = (start(input).cannot("run the check", command)?, sender.clone());
-        thread::spawn(move || child.wait().map(|status| sender.send(Event::Exited(index, status))));
+        let (mut child, sender) = (
+            start(input).cannot("run the check", command)?,
+            sender.clone(),
+        );
+        thread::spawn(move || {
+            child
+                .wait()
+                .map(|status| sender.send(Event::Exited(index, status)))
+        });
         let tail = Tail::of(output, TAIL + secrets.margin());
         // An earlier check that ran out of time reports its exit late.
-        let is_current = |event: &Event| !matches!(event, Event::Exited(other, _) if *other != index);
+        let is_current =
+            |event: &Event| !matches!(event, Event::Exited(other, _) if *other != index);
         let event = std::iter::from_fn(|| events.recv_timeout(limit).ok()).find(is_current);
-        Sweep { children: true, marked: None, spare: &settings.spare, spare_pid: None }.run();
+        Sweep {
+            children: true,
+            marked: None,
+            spare: &settings.spare,
+            spare_pid: None,
+        }
+        .run();
         let (passed, ending) = match event {
             Some(Event::Cancelled) => return Ok(()),
             Some(Event::Exited(_, status)) if status.success() => (true, String::new()),
             Some(Event::Exited(_, status)) => (false, format!("\n({status})")),
             None => (false, format!("\n(ended at the time limit of {limit:?})")),
         };
-        let output =
-            format!("{}{ending}", tail.finish(&secrets).trim_end()).trim_start_matches('\n').to_owned();
-        checks.push(Check { command: secrets.mask(command), passed: Some(passed), output: Some(output) });
+        let output = format!("{}{ending}", tail.finish(&secrets).trim_end())
+            .trim_start_matches('\n')
+            .to_owned();
+        checks.push(Check {
+            command: secrets.mask(command),
+            passed: Some(passed),
+            output: Some(output),
+        });
     }
-    serde_json::to_writer(io::stdout(), &checks).cannot("write the results of the checks in", dir.path())
+    serde_json::to_writer(io::stdout(), &checks)
+        .cannot("write the results of the checks in", dir.path())
 }
 
 /// The end of a stream, in constant memory.
@@ -157,7 +192,10 @@ impl Tail {
         let rest = &text[text.ceil_char_boundary(secrets.margin())..];
         format!(
             "…\n{}",
-            rest.split_once('\n').map(|(_, lines)| lines).filter(|l| l.len() > TAIL / 2).unwrap_or(rest)
+            rest.split_once('\n')
+                .map(|(_, lines)| lines)
+                .filter(|l| l.len() > TAIL / 2)
+                .unwrap_or(rest)
         )
     }
 }

@@ -50,10 +50,13 @@ pub fn run_helper_with(mux: &dyn Multiplexer) {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let done = match (through_link(), &arguments[..]) {
         (Some((dir, name)), _) if name == guard::NOTIFY => notify(dir, &arguments),
-        (Some((dir, name)), _) => guard::run(&dir, &name, arguments).map(|reason| complain(reason, BLOCKED)),
+        (Some((dir, name)), _) => {
+            guard::run(&dir, &name, arguments).map(|reason| complain(reason, BLOCKED))
+        }
         (None, [mark, role, dir]) if mark == MARK => {
             let dir = StateDir::at(Utf8Path::new(&dir.to_string_lossy()));
-            dir.and_then(|dir| play(&role.to_string_lossy(), &dir, mux)).map(|()| 0)
+            dir.and_then(|dir| play(&role.to_string_lossy(), &dir, mux))
+                .map(|()| 0)
         }
         _ => return IS_HELPER.store(true, Ordering::Relaxed),
     };
@@ -63,19 +66,29 @@ pub fn run_helper_with(mux: &dyn Multiplexer) {
 /// The program that will serve a session: the one that was named, or else this one if it can.
 pub(crate) fn locate(named: Option<&Utf8Path>) -> Result<PathBuf> {
     match named {
-        Some(named) => {
-            program::find_here(named.as_str()).and_then(|found| std::path::absolute(found).ok()).ok_or_else(
-                || Error::input(format!("the helper `{named}`"), "is not a program; install pi-loop"),
-            )
+        Some(named) => program::find_here(named.as_str())
+            .and_then(|found| std::path::absolute(found).ok())
+            .ok_or_else(|| {
+                Error::input(
+                    format!("the helper `{named}`"),
+                    "is not a program; install pi-loop",
+                )
+            }),
+        None if IS_HELPER.load(Ordering::Relaxed) => {
+            env::current_exe().map_err(|_| Error::NoHelper)
         }
-        None if IS_HELPER.load(Ordering::Relaxed) => env::current_exe().map_err(|_| Error::NoHelper),
         None => Err(Error::NoHelper),
     }
 }
 
 /// The argument list that starts `helper` in `role`.
 pub(crate) fn command_line(helper: &Path, role: &str, dir: &StateDir) -> [String; 4] {
-    [helper.display().to_string(), MARK.into(), role.into(), dir.path().to_string()]
+    [
+        helper.display().to_string(),
+        MARK.into(),
+        role.into(),
+        dir.path().to_string(),
+    ]
 }
 
 fn command(helper: &Path, role: &str, dir: &StateDir) -> Command {
@@ -89,12 +102,18 @@ fn play(role: &str, dir: &StateDir, mux: &dyn Multiplexer) -> Result<()> {
     match role {
         // Starts over in the launcher's environment, so that all that the keeper runs inherits it.
         "pane" => {
-            let failure = command(&helper, "keeper", dir).env_clear().envs(Handover::receive(dir)?).exec();
+            let failure = command(&helper, "keeper", dir)
+                .env_clear()
+                .envs(Handover::receive(dir)?)
+                .exec();
             Err(Error::program("the helper", failure))
         }
         "keeper" => keeper::run(dir, mux, helper),
         "checks" => checks::serve(dir),
-        _ => Err(Error::input(format!("`{role}`"), "is not a role of the helper")),
+        _ => Err(Error::input(
+            format!("`{role}`"),
+            "is not a role of the helper",
+        )),
     }
 }
 
@@ -105,7 +124,10 @@ fn through_link() -> Option<(StateDir, String)> {
     let started_as = PathBuf::from(rustix::param::linux_execfn().to_str().ok()?);
     #[cfg(not(target_os = "linux"))]
     let started_as = env::current_exe().ok()?;
-    Some((StateDir::of_links(started_as.parent()?)?, started_as.file_name()?.to_str()?.to_owned()))
+    Some((
+        StateDir::of_links(started_as.parent()?)?,
+        started_as.file_name()?.to_str()?.to_owned(),
+    ))
 }
 
 fn notify(own: StateDir, arguments: &[OsString]) -> Result<i32> {
@@ -120,6 +142,10 @@ fn notify(own: StateDir, arguments: &[OsString]) -> Result<i32> {
 }
 
 fn complain(message: impl fmt::Display, code: i32) -> i32 {
-    let _ = writeln!(io::stderr(), "pi-loop: {}", text::printable(&message.to_string()));
+    let _ = writeln!(
+        io::stderr(),
+        "pi-loop: {}",
+        text::printable(&message.to_string())
+    );
     code
 }

@@ -16,17 +16,29 @@ impl Session {
     pub fn apply(&self) -> Result<Merged> {
         let (settings, journal) = (Settings::load(&self.dir)?, self.observe()?.journal);
         let none = || self.refuse("has no worktree: its changes are in the repo already");
-        let (worktree, store) = (settings.worktree.as_ref().ok_or_else(none)?, settings.store(&self.dir)?);
-        let (tree, changes, uncovered) = worktree.apply(&store, &last_applied(&journal, worktree)?)?;
+        let (worktree, store) = (
+            settings.worktree.as_ref().ok_or_else(none)?,
+            settings.store(&self.dir)?,
+        );
+        let (tree, changes, uncovered) =
+            worktree.apply(&store, &last_applied(&journal, worktree)?)?;
         journal.append(Record::Applied { tree })?;
-        Ok(Merged { round: None, changes: Secrets::load(&self.dir)?.mask_paths(changes), uncovered })
+        Ok(Merged {
+            round: None,
+            changes: Secrets::load(&self.dir)?.mask_paths(changes),
+            uncovered,
+        })
     }
 
     /// The session's worktree, and whether it has work that was not applied. That it has is an error, unless
     /// `force` is set.
     pub(super) fn disposable_worktree(&self, force: bool) -> Result<Option<(Worktree, bool)>> {
-        let Some(settings) = Settings::find(&self.dir)? else { return Ok(None) };
-        let Some(worktree) = settings.worktree.clone() else { return Ok(None) };
+        let Some(settings) = Settings::find(&self.dir)? else {
+            return Ok(None);
+        };
+        let Some(worktree) = settings.worktree.clone() else {
+            return Ok(None);
+        };
         let applied = last_applied(&Journal::open(&self.dir)?, &worktree)?;
         let has_work = worktree.has_work_since(&settings.store(&self.dir)?, &applied);
         if has_work && !force {

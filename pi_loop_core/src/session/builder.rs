@@ -46,7 +46,12 @@ impl SessionBuilder {
             name,
             brief,
             root: StateDir::DEFAULT_ROOT.into(),
-            settings: Settings { repo, command, check_timeout, ..Settings::default() },
+            settings: Settings {
+                repo,
+                command,
+                check_timeout,
+                ..Settings::default()
+            },
             extra_arguments: Vec::new(),
             worktrees: None,
             links: Vec::new(),
@@ -210,20 +215,38 @@ impl SessionBuilder {
         } = self;
         let helper = helper::locate(host.helper.as_deref())?;
         settings.run = format!("{:016x}", fastrand::u64(..));
-        settings.repo = settings.repo.canonicalize_utf8().cannot("find the repo", &settings.repo)?;
-        settings.repo.read_dir().cannot("enter the repo", &settings.repo)?;
+        settings.repo = settings
+            .repo
+            .canonicalize_utf8()
+            .cannot("find the repo", &settings.repo)?;
+        settings
+            .repo
+            .read_dir()
+            .cannot("enter the repo", &settings.repo)?;
         (settings.workdir, settings.git) = (settings.repo.clone(), Repo::around(&settings.repo)?);
         // No snapshot would see into a folder that the repository around it ignores.
-        if settings.git.as_ref().map(|git| git.ignores(&settings.repo)).transpose()? == Some(true) {
+        if settings
+            .git
+            .as_ref()
+            .map(|git| git.ignores(&settings.repo))
+            .transpose()?
+            == Some(true)
+        {
             settings.git = None;
         }
         settings.command.extend(extra_arguments);
         check_programs(&mut settings, &host)?;
         if settings.fixes > 0 && settings.checks.is_empty() {
-            return Err(Error::input("fixing failed checks", "needs a check; name one with `--check`"));
+            return Err(Error::input(
+                "fixing failed checks",
+                "needs a check; name one with `--check`",
+            ));
         }
-        if let Some(name) =
-            settings.pass_env.iter().find_map(|name| name.split_once('=')).map(|(name, _)| name)
+        if let Some(name) = settings
+            .pass_env
+            .iter()
+            .find_map(|name| name.split_once('='))
+            .map(|(name, _)| name)
         {
             return Err(Error::input(
                 format!("passing `{name}`"),
@@ -232,7 +255,10 @@ impl SessionBuilder {
         }
         if let Some(parent) = worktrees {
             let outside = || {
-                Error::input("a worktree", format!("needs git, and `{}` is not tracked by it", settings.repo))
+                Error::input(
+                    "a worktree",
+                    format!("needs git, and `{}` is not tracked by it", settings.repo),
+                )
             };
             let path = absolute(&parent)?.join(format!("{name}-{}", &settings.run[..8]));
             let origin = settings.git.as_ref().ok_or_else(outside)?;
@@ -242,8 +268,17 @@ impl SessionBuilder {
         check_state_dir(&dir, &settings.repo)?;
         let pin = callback.then(Pin::here).transpose()?;
         mux.check()?;
-        let session = Session { host, ..Session::new(dir, Arc::new(mux)) };
-        session.launch(Plan { brief, settings, helper, pin, force })
+        let session = Session {
+            host,
+            ..Session::new(dir, Arc::new(mux))
+        };
+        session.launch(Plan {
+            brief,
+            settings,
+            helper,
+            pin,
+            force,
+        })
     }
 }
 
@@ -253,18 +288,28 @@ pub(super) fn check_programs(settings: &mut Settings, host: &Host) -> Result<()>
         true => "check its name and that it is executable",
         false => "install it with `npm install -g @earendil-works/pi-coding-agent`",
     };
-    let name =
-        settings.command.first_mut().ok_or_else(|| Error::input("the worker's command", "is empty"))?;
+    let name = settings
+        .command
+        .first_mut()
+        .ok_or_else(|| Error::input("the worker's command", "is empty"))?;
     let found = program::find(name, &environment::path_of(&host.environment()));
-    let found = found
-        .ok_or_else(|| Error::input(format!("the worker `{name}`"), format!("is not found; {remedy}")))?;
+    let found = found.ok_or_else(|| {
+        Error::input(
+            format!("the worker `{name}`"),
+            format!("is not found; {remedy}"),
+        )
+    })?;
     if name.contains('/') {
         *name = found.display().to_string();
     }
     if let Some(path) = &mut settings.key_file {
         *path = absolute(path)?;
         // Only opened: its text is for the pane alone.
-        if !path.metadata().cannot("read the key file", &path)?.is_file() {
+        if !path
+            .metadata()
+            .cannot("read the key file", &path)?
+            .is_file()
+        {
             return Err(Error::input(
                 format!("the key file {path}"),
                 "is not a file; name the file with the key",
@@ -276,8 +321,18 @@ pub(super) fn check_programs(settings: &mut Settings, host: &Host) -> Result<()>
 }
 
 fn check_state_dir(dir: &StateDir, repo: &Utf8Path) -> Result<()> {
-    let refuse = |problem| Err(Error::StateDir { path: dir.path().to_owned(), problem });
-    if !dir.path().is_symlink() && dir.path().canonicalize_utf8().is_ok_and(|state| repo.starts_with(state)) {
+    let refuse = |problem| {
+        Err(Error::StateDir {
+            path: dir.path().to_owned(),
+            problem,
+        })
+    };
+    if !dir.path().is_symlink()
+        && dir
+            .path()
+            .canonicalize_utf8()
+            .is_ok_and(|state| repo.starts_with(state))
+    {
         return refuse("it is the repo, or a folder above it");
     } else if dir.path().as_str().contains(':') {
         return refuse("a `:` in its path would break the worker's PATH");

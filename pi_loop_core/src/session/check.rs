@@ -14,7 +14,13 @@ impl Session {
         if settings.checks.is_empty() {
             return Err(self.refuse("has no checks; they are named at launch, with `--check`"));
         }
-        let environment = Environment::of_worker(&self.host.environment(), &self.dir, &settings).variables;
-        Run::start(&helper::locate(self.host.helper.as_deref())?, &self.dir, Some(&environment))?.results()
+        let environment =
+            Environment::of_worker(&self.host.environment(), &self.dir, &settings).variables;
+        Run::start(
+            &helper::locate(self.host.helper.as_deref())?,
+            &self.dir,
+            Some(&environment),
+        )?
+        .results()
     }
 }

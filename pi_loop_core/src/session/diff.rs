@@ -72,7 +72,11 @@ impl Session {
             let so_far = Some((from, store.tree_now()?)).filter(|(from, to)| from != to);
             history.entry(span.round).or_default().spans.extend(so_far);
         }
-        let latest = history.iter().rev().find(|(_, past)| !past.spans.is_empty()).map(|(number, _)| *number);
+        let latest = history
+            .iter()
+            .rev()
+            .find(|(_, past)| !past.spans.is_empty())
+            .map(|(number, _)| *number);
         let chosen = match rounds {
             Rounds::Latest => latest.or(Some(journal.state().round.number)),
             Rounds::One(number) => Some(self.existing_round(&journal, number)?),
@@ -82,24 +86,46 @@ impl Session {
 
         let git = settings.git.as_ref().filter(|_| options.for_terminal);
         let ask = |question: &[&str]| git.and_then(|git| git.ask(question).ok().flatten());
-        let mut flags = if options.stat { vec!["-M", "--stat"] } else { vec!["-M", "--patch", "--binary"] };
+        let mut flags = if options.stat {
+            vec!["-M", "--stat"]
+        } else {
+            vec!["-M", "--patch", "--binary"]
+        };
         flags.extend(
             ask(&["config", "--get-colorbool", "color.diff", "true"])
                 .filter(|on| on == "true")
                 .map(|_| "--color"),
         );
-        let paths: Vec<String> = options.paths.iter().map(|path| from_top(path, &settings)).collect();
-        let spans = store.join(&history.values().flat_map(|past| past.spans.clone()).collect::<Vec<_>>())?;
+        let paths: Vec<String> = options
+            .paths
+            .iter()
+            .map(|path| from_top(path, &settings))
+            .collect();
+        let spans = store.join(
+            &history
+                .values()
+                .flat_map(|past| past.spans.clone())
+                .collect::<Vec<_>>(),
+        )?;
         let patches = spans.iter().map(|span| store.diff(span, &flags, &paths));
-        let (mut patch, secrets) = (patches.collect::<Result<Vec<_>>>()?.concat(), Secrets::load(&self.dir)?);
+        let (mut patch, secrets) = (
+            patches.collect::<Result<Vec<_>>>()?.concat(),
+            Secrets::load(&self.dir)?,
+        );
         if options.stat {
             patch = secrets.mask(&String::from_utf8_lossy(&patch)).into_bytes();
         }
 
         let uncovered: BTreeSet<_> = history.values().flat_map(|past| &past.uncovered).collect();
-        let mut warnings: Vec<_> = uncovered.iter().map(|what| format!("not covered: {what}")).collect();
+        let mut warnings: Vec<_> = uncovered
+            .iter()
+            .map(|what| format!("not covered: {what}"))
+            .collect();
         warnings.extend(
-            history.iter().filter(|(_, past)| past.undone).map(|(n, _)| format!("round {n} was undone")),
+            history
+                .iter()
+                .filter(|(_, past)| past.undone)
+                .map(|(n, _)| format!("round {n} was undone")),
         );
         if patch.is_empty() {
             warnings.push("nothing changed there".into());
@@ -110,21 +136,35 @@ impl Session {
             ));
         }
         if secrets.occur_in(&patch) {
-            warnings.push("the patch holds a value from the key file; do not commit or share it".into());
+            warnings.push(
+                "the patch holds a value from the key file; do not commit or share it".into(),
+            );
         }
-        Ok(Diff { patch, warnings, pager: ask(&["var", "GIT_PAGER"]) })
+        Ok(Diff {
+            patch,
+            warnings,
+            pager: ask(&["var", "GIT_PAGER"]),
+        })
     }
 
     pub(super) fn existing_round(&self, journal: &Journal, number: u32) -> Result<u32> {
         let last = journal.state().round.number;
         let missing = || self.refuse(format!("has no round {number}; its latest is {last}"));
-        (1..=last).contains(&number).then_some(number).ok_or_else(missing)
+        (1..=last)
+            .contains(&number)
+            .then_some(number)
+            .ok_or_else(missing)
     }
 }
 
 /// An absolute path in the user's repo means the same file in the worker's worktree.
 fn from_top(path: &str, settings: &Settings) -> String {
-    let origin = settings.worktree.as_ref().map(|worktree| &worktree.origin.top);
+    let origin = settings
+        .worktree
+        .as_ref()
+        .map(|worktree| &worktree.origin.top);
     let inside = origin.and_then(|top| Utf8Path::new(path).strip_prefix(top).ok());
-    inside.map_or(path.to_owned(), |inside| settings.tree().join(inside).into_string())
+    inside.map_or(path.to_owned(), |inside| {
+        settings.tree().join(inside).into_string()
+    })
 }

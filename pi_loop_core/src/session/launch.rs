@@ -38,7 +38,13 @@ pub(super) struct Plan {
 
 impl Session {
     pub(super) fn launch(mut self, plan: Plan) -> Result<Session> {
-        let Plan { brief, mut settings, helper, pin, force } = plan;
+        let Plan {
+            brief,
+            mut settings,
+            helper,
+            pin,
+            force,
+        } = plan;
         let dir = self.dir.clone();
         // Asked before the folder is made, so that a refusal changes nothing. In this order, because a
         // launch that runs beside us writes its journal before it opens its terminal.
@@ -54,26 +60,42 @@ impl Session {
             let aside = dir.set_aside()?;
             let mut journal = Journal::open(&dir)?;
             let (plain, checks) = (settings.plain, !settings.checks.is_empty());
-            let mode = Mode { plain, checks, snapshots: settings.git.is_some() };
-            journal.record(Record::Launched { mode, task: text::one_line(brief.title(), 1000) })?;
+            let mode = Mode {
+                plain,
+                checks,
+                snapshots: settings.git.is_some(),
+            };
+            journal.record(Record::Launched {
+                mode,
+                task: text::one_line(brief.title(), 1000),
+            })?;
             (journal, aside)
         };
         pin.map(|pin| pin.save(&dir)).transpose()?;
         self.enter_worktree(&mut settings)?;
-        files::replace(&dir.brief(), brief.with_rules(&rules(&dir, &settings)).as_bytes())?;
+        files::replace(
+            &dir.brief(),
+            brief.with_rules(&rules(&dir, &settings)).as_bytes(),
+        )?;
         settings.save(&dir)?;
         enqueue(&journal, brief.task(), Origin::Brief)?;
-        self.start(&mut journal, &settings, &helper).map_err(|mut error| {
-            if let Error::Start { cause, .. } = &mut error {
-                let aside = aside.map(|aside| format!("the last run's state is kept in {aside}"));
-                cause.extend(self.notes.iter().chain(&aside).map(|note| format!("\nnote: {note}")));
-            }
-            error
-        })?;
+        self.start(&mut journal, &settings, &helper)
+            .map_err(|mut error| {
+                if let Error::Start { cause, .. } = &mut error {
+                    let aside =
+                        aside.map(|aside| format!("the last run's state is kept in {aside}"));
+                    cause.extend(
+                        self.notes
+                            .iter()
+                            .chain(&aside)
+                            .map(|note| format!("\nnote: {note}")),
+                    );
+                }
+                error
+            })?;
 
         if journal.state().life.untrusted {
-            let note =
-                "pi runs untrusted, without the repo's own pi settings and extensions; `--trust` loads them";
+            let note = "pi runs untrusted, without the repo's own pi settings and extensions; `--trust` loads them";
             self.notes.push(note.into());
         }
         self.notes.extend(neighbours::note(&journal, &settings));
@@ -87,12 +109,19 @@ impl Session {
     /// [`Error::NeedsForce`] if pi is working and `force` is not set.
     pub fn resume(&self, text: Option<&str>, force: bool) -> Result<()> {
         text.map(super::send::check_message).transpose()?;
-        let (helper, mut settings) =
-            (helper::locate(self.host.helper.as_deref())?, Settings::load(&self.dir)?);
+        let (helper, mut settings) = (
+            helper::locate(self.host.helper.as_deref())?,
+            Settings::load(&self.dir)?,
+        );
         if settings.plain {
-            return Err(self.refuse("is not pi, so it has no conversation to resume; launch it again"));
+            return Err(
+                self.refuse("is not pi, so it has no conversation to resume; launch it again")
+            );
         }
-        settings.workdir.read_dir().cannot("enter the repo", &settings.workdir)?;
+        settings
+            .workdir
+            .read_dir()
+            .cannot("enter the repo", &settings.workdir)?;
         settings.key_file = self.host.key_file.clone().or(settings.key_file);
         check_programs(&mut settings, &self.host)?;
         self.mux.check()?;
@@ -102,10 +131,17 @@ impl Session {
 
         let state = journal.state();
         // pi saves a conversation only once it has a message, and not at all under `--no-session`.
-        let has_forgotten =
-            state.round.number > 0 && !state.conversation.as_ref().is_some_and(|file| file.exists());
+        let has_forgotten = state.round.number > 0
+            && !state
+                .conversation
+                .as_ref()
+                .is_some_and(|file| file.exists());
         if has_forgotten {
-            enqueue(&journal, Brief::from_file(self.dir.brief())?.task(), Origin::Brief)?;
+            enqueue(
+                &journal,
+                Brief::from_file(self.dir.brief())?.task(),
+                Origin::Brief,
+            )?;
         }
         if let Some(text) = text.or((!has_forgotten && !state.has_instruction()).then_some(GO_ON)) {
             enqueue(&journal, text, Origin::Supervisor)?;
@@ -143,7 +179,10 @@ impl Session {
     }
 
     fn refuse_if_in_use(&self, state: &State, settings: &Settings) -> Result<()> {
-        let is_strange = self.mux.find(self.name())?.is_some_and(|found| Some(found) != state.life.terminal);
+        let is_strange = self
+            .mux
+            .find(self.name())?
+            .is_some_and(|found| Some(found) != state.life.terminal);
         if is_strange || state.mode.is_none() && !state.has_exited() {
             return Err(self.not_ours());
         } else if state.has_exited() {
@@ -151,9 +190,15 @@ impl Session {
         }
         let old = Settings::load(&self.dir)?;
         if old.repo != settings.repo {
-            Err(self.needs_force(format!("it is a live worker in another repo, `{}`", old.repo)))
+            Err(self.needs_force(format!(
+                "it is a live worker in another repo, `{}`",
+                old.repo
+            )))
         } else if state.worker_state() != WorkerState::Idle {
-            Err(self.needs_force(format!("it is still working ({})", text::one_line(&state.doing(), 100))))
+            Err(self.needs_force(format!(
+                "it is still working ({})",
+                text::one_line(&state.doing(), 100)
+            )))
         } else {
             Ok(())
         }
@@ -165,8 +210,10 @@ impl Session {
         self.vacate(settings, force)?;
         match self.disposable_worktree(true)? {
             Some((worktree, true)) => {
-                self.notes
-                    .push(format!("the last run's work was not applied, and stays in {}", worktree.path));
+                self.notes.push(format!(
+                    "the last run's work was not applied, and stays in {}",
+                    worktree.path
+                ));
             }
             Some((worktree, false)) => worktree.remove()?,
             None => {}
@@ -176,12 +223,21 @@ impl Session {
 
     fn enter_worktree(&mut self, settings: &mut Settings) -> Result<()> {
         if let Some(worktree) = &mut settings.worktree {
-            let (repo, left_out) = worktree.create(&self.dir).inspect_err(|_| drop(worktree.remove()))?;
-            let inside = settings.repo.strip_prefix(&worktree.origin.top).unwrap_or("".as_ref());
+            let (repo, left_out) = worktree
+                .create(&self.dir)
+                .inspect_err(|_| drop(worktree.remove()))?;
+            let inside = settings
+                .repo
+                .strip_prefix(&worktree.origin.top)
+                .unwrap_or("".as_ref());
             settings.workdir = repo.top.iter().chain(inside).collect();
             make_folder(&settings.workdir)?;
             settings.git = Some(repo);
-            self.notes.extend(left_out.iter().map(|path| format!("not copied into the worktree: {path}")));
+            self.notes.extend(
+                left_out
+                    .iter()
+                    .map(|path| format!("not copied into the worktree: {path}")),
+            );
         }
         Ok(())
     }
@@ -189,11 +245,21 @@ impl Session {
     /// Opens the terminal, and waits until the worker in it has taken its first message.
     fn start(&self, journal: &mut Journal, settings: &Settings, helper: &Path) -> Result<()> {
         let launcher = self.host.environment();
-        guard::install(&self.dir, helper, &settings.guardrails, &environment::path_of(&launcher))?;
-        let Environment { variables, withheld } = Environment::of_worker(&launcher, &self.dir, settings);
+        guard::install(
+            &self.dir,
+            helper,
+            &settings.guardrails,
+            &environment::path_of(&launcher),
+        )?;
+        let Environment {
+            variables,
+            withheld,
+        } = Environment::of_worker(&launcher, &self.dir, settings);
         let mut handover = Handover::open(&self.dir, &variables)?;
         let command = helper::command_line(helper, "pane", &self.dir);
-        let terminal = self.mux.start(self.name(), &command, &environment::for_server(&launcher))?;
+        let terminal =
+            self.mux
+                .start(self.name(), &command, &environment::for_server(&launcher))?;
         let leader = terminal.pid;
         journal.append(Record::Starting { terminal })?;
         handover.push();
@@ -209,16 +275,26 @@ impl Session {
             } else if let Some(cause) = failure(journal, settings, &withheld)? {
                 break cause;
             } else if is_gone {
-                break format!("its terminal closed before the helper `{}` could start it", helper.display());
+                break format!(
+                    "its terminal closed before the helper `{}` could start it",
+                    helper.display()
+                );
             } else if began.elapsed() > START_LIMIT {
                 break "it did not take its first message within a minute".into();
             }
             handover.push();
             bell.wait(QUICK_RECHECK);
         };
-        let screen = observer::screen(journal, &*self.mux).ok().flatten().filter(|screen| !screen.is_empty());
+        let screen = observer::screen(journal, &*self.mux)
+            .ok()
+            .flatten()
+            .filter(|screen| !screen.is_empty());
         self.halt(&mut self.observer()?, false, Some(cause.clone()))?;
-        Err(Error::Start { name: self.name().clone(), cause, screen })
+        Err(Error::Start {
+            name: self.name().clone(),
+            cause,
+            screen,
+        })
     }
 
     fn not_ours(&self) -> Error {
@@ -248,27 +324,43 @@ fn enqueue(journal: &Journal, text: &str, origin: Origin) -> Result<()> {
     }
     let summary = Summary::superseded(journal)?.stamp;
     journal
-        .append(Record::Sent { text: text.to_owned(), delivery: Delivery::Steer, origin, summary })
+        .append(Record::Sent {
+            text: text.to_owned(),
+            delivery: Delivery::Steer,
+            origin,
+            summary,
+        })
         .map(drop)
 }
 
 /// Why the start has failed, if the journal shows that it has.
 fn failure(journal: &Journal, settings: &Settings, withheld: &[String]) -> Result<Option<String>> {
     let (state, life) = (journal.state(), &journal.state().life);
-    let rejection = state.unread.iter().find(|notice| notice.kind == Kind::Error);
+    let rejection = state
+        .unread
+        .iter()
+        .find(|notice| notice.kind == Kind::Error);
     Ok(Some(
-        if let Some(version) =
-            life.pi_version.as_deref().filter(|version| !is_at_least(version, MIN_PI_VERSION))
+        if let Some(version) = life
+            .pi_version
+            .as_deref()
+            .filter(|version| !is_at_least(version, MIN_PI_VERSION))
         {
-            format!("pi {version} is too old; pi-loop needs {MIN_PI_VERSION} or later, so run `pi update`")
+            format!(
+                "pi {version} is too old; pi-loop needs {MIN_PI_VERSION} or later, so run `pi update`"
+            )
         } else if life.keyless {
             let place = settings
                 .key_file
                 .as_ref()
-                .map_or("a key file (`pi-loop doctor` says where)".into(), |file| format!("`{file}`"));
+                .map_or("a key file (`pi-loop doctor` says where)".into(), |file| {
+                    format!("`{file}`")
+                });
             let withheld = match withheld.join(", ") {
                 names if names.is_empty() => names,
-                names => format!(". Withheld from the worker, unless `--pass-env` names them: {names}"),
+                names => {
+                    format!(". Withheld from the worker, unless `--pass-env` names them: {names}")
+                }
             };
             format!("pi has no API key for its model; put it in {place}{withheld}")
         } else if let Some(rejection) = rejection {
@@ -279,9 +371,15 @@ fn failure(journal: &Journal, settings: &Settings, withheld: &[String]) -> Resul
                 text::one_line(title, 100)
             )
         } else if let Some(id) = life.death {
-            let Record::Exited(death) = journal.entry(id)?.record else { return Ok(None) };
-            let exit = death.exit.map_or("no status".into(), |exit| exit.to_string());
-            death.failure.unwrap_or(format!("the worker ended with {exit} before it took its first message"))
+            let Record::Exited(death) = journal.entry(id)?.record else {
+                return Ok(None);
+            };
+            let exit = death
+                .exit
+                .map_or("no status".into(), |exit| exit.to_string());
+            death.failure.unwrap_or(format!(
+                "the worker ended with {exit} before it took its first message"
+            ))
         } else {
             return Ok(None);
         },

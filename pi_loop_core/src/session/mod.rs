@@ -52,15 +52,21 @@ struct Host {
 
 impl Host {
     fn environment(&self) -> Variables {
-        self.environment.clone().unwrap_or_else(|| env::vars_os().collect())
+        self.environment
+            .clone()
+            .unwrap_or_else(|| env::vars_os().collect())
     }
 
     fn set_environment(
         &mut self,
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) {
-        self.environment =
-            Some(variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect());
+        self.environment = Some(
+            variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        );
     }
 }
 
@@ -77,8 +83,15 @@ impl Session {
     }
 
     /// Every session under `root`, by name.
-    pub fn list(root: impl AsRef<Utf8Path>, mux: impl Multiplexer + 'static) -> Result<Vec<Session>> {
-        Session::under(root.as_ref(), &(Arc::new(mux) as Arc<dyn Multiplexer>), |_| true)
+    pub fn list(
+        root: impl AsRef<Utf8Path>,
+        mux: impl Multiplexer + 'static,
+    ) -> Result<Vec<Session>> {
+        Session::under(
+            root.as_ref(),
+            &(Arc::new(mux) as Arc<dyn Multiplexer>),
+            |_| true,
+        )
     }
 
     /// Names the helper program for [`resume`](Self::resume) and [`check`](Self::check); see
@@ -143,7 +156,12 @@ impl Session {
     }
 
     fn new(dir: StateDir, mux: Arc<dyn Multiplexer>) -> Session {
-        Session { dir, mux, host: Host::default(), notes: Vec::new() }
+        Session {
+            dir,
+            mux,
+            host: Host::default(),
+            notes: Vec::new(),
+        }
     }
 
     pub(crate) fn observer(&self) -> Result<Observer> {
@@ -156,11 +174,17 @@ impl Session {
     }
 
     fn refuse(&self, problem: impl Into<String>) -> Error {
-        Error::Refused { name: self.name().clone(), problem: problem.into() }
+        Error::Refused {
+            name: self.name().clone(),
+            problem: problem.into(),
+        }
     }
 
     fn needs_force(&self, reason: impl Into<String>) -> Error {
-        Error::NeedsForce { name: self.name().clone(), reason: reason.into() }
+        Error::NeedsForce {
+            name: self.name().clone(),
+            reason: reason.into(),
+        }
     }
 }
 

@@ -64,7 +64,10 @@ impl Session {
                 "has no API key, so nothing was sent; mend that, then `pi-loop resume {name}`"
             )));
         }
-        let (summary, known) = (Summary::superseded(journal)?, state.earlier.last().map(|notice| notice.id));
+        let (summary, known) = (
+            Summary::superseded(journal)?,
+            state.earlier.last().map(|notice| notice.id),
+        );
         let sent = Record::Sent {
             text: text.to_owned(),
             delivery,
@@ -76,14 +79,29 @@ impl Session {
         let _ = PingProtocol::reconcile_locked(journal);
         drop(lock);
         let mut fresh = journal.state().earlier.clone();
-        fresh.drain(..fresh.iter().position(|notice| Some(notice.id) == known).map_or(0, |at| at + 1));
+        fresh.drain(
+            ..fresh
+                .iter()
+                .position(|notice| Some(notice.id) == known)
+                .map_or(0, |at| at + 1),
+        );
         let superseded = journal.earlier(&fresh)?;
-        Ok(Sent { receipt: self.follow(&mut observer, id, delivery)?, superseded, summary: summary.text })
+        Ok(Sent {
+            receipt: self.follow(&mut observer, id, delivery)?,
+            superseded,
+            summary: summary.text,
+        })
     }
 
     fn follow(&self, observer: &mut Observer, id: Id, delivery: Delivery) -> Result<Receipt> {
         let (mut bell, start) = (None, Instant::now());
-        while let Some(ahead) = observer.journal.state().queue.iter().position(|queued| queued.id == id) {
+        while let Some(ahead) = observer
+            .journal
+            .state()
+            .queue
+            .iter()
+            .position(|queued| queued.id == id)
+        {
             let state = observer.journal.state();
             if state.has_exited() && state.mode().plain {
                 return Err(self.refuse("exited before the message was typed; launch it again"));
@@ -97,10 +115,16 @@ impl Session {
             let _ = observer.look();
         }
         let mut rejection = None;
-        observer.journal.scan(id, &["rejected"], |_, entry| match entry.record {
-            Record::Rejected { message, reason, keyless: false } if message == id => rejection = Some(reason),
-            _ => {}
-        })?;
+        observer
+            .journal
+            .scan(id, &["rejected"], |_, entry| match entry.record {
+                Record::Rejected {
+                    message,
+                    reason,
+                    keyless: false,
+                } if message == id => rejection = Some(reason),
+                _ => {}
+            })?;
         match rejection {
             Some(reason) => Err(self.refuse(format!("did not get the message: {reason}"))),
             None if observer.journal.state().mode().plain => Ok(Receipt::Typed),
@@ -112,7 +136,10 @@ impl Session {
 pub(super) fn check_message(text: &str) -> Result<()> {
     text::check_size(text.len(), "the message")?;
     if text.trim().is_empty() {
-        return Err(Error::input("the message", "is empty; say what the worker should do"));
+        return Err(Error::input(
+            "the message",
+            "is empty; say what the worker should do",
+        ));
     }
     Ok(())
 }
@@ -120,8 +147,12 @@ pub(super) fn check_message(text: &str) -> Result<()> {
 /// Whether the worker is about to take a message, so that waiting for it is worth a moment.
 fn is_imminent(state: &State, delivery: Delivery) -> bool {
     let life = &state.life;
-    let is_held_up = state.checks.due.is_some() || life.dialog.is_some() || life.compacting || life.keyless;
-    let is_beginning = state.queue.iter().any(|queued| Some(queued.id) == state.turn.message);
+    let is_held_up =
+        state.checks.due.is_some() || life.dialog.is_some() || life.compacting || life.keyless;
+    let is_beginning = state
+        .queue
+        .iter()
+        .any(|queued| Some(queued.id) == state.turn.message);
     match life.phase {
         Phase::Exited => false,
         _ if is_beginning => true,

@@ -60,8 +60,10 @@ impl Session {
 impl Status {
     pub(crate) fn of(observer: &Observer) -> Result<Status> {
         let (dir, state) = (observer.journal.dir(), observer.journal.state());
-        let (settings, secrets) =
-            (Settings::find(dir)?.filter(|_| state.mode.is_some()), Secrets::load(dir)?);
+        let (settings, secrets) = (
+            Settings::find(dir)?.filter(|_| state.mode.is_some()),
+            Secrets::load(dir)?,
+        );
         let silence = state.possible_stall(None).and_then(|_| bridge::pulse(dir));
         Ok(Status {
             session: dir.name().clone(),
@@ -73,7 +75,9 @@ impl Status {
             queued: state.queue.len(),
             watched: Lock::is_shared(&dir.lock(Guarded::Watchers))?,
             repo: settings.as_ref().map(|settings| settings.repo.clone()),
-            key_file: settings.as_ref().and_then(|settings| settings.key_file.clone()),
+            key_file: settings
+                .as_ref()
+                .and_then(|settings| settings.key_file.clone()),
             task: state.mode.map(|_| secrets.mask(&state.task)),
             plain: state.mode().plain,
             checks: settings
@@ -81,7 +85,9 @@ impl Status {
                 .flat_map(|settings| &settings.checks)
                 .map(|check| secrets.mask(check))
                 .collect(),
-            worktree: settings.and_then(|settings| settings.worktree).map(|worktree| worktree.path),
+            worktree: settings
+                .and_then(|settings| settings.worktree)
+                .map(|worktree| worktree.path),
             usage: state.usage,
         })
     }

@@ -39,26 +39,37 @@ impl Session {
         if let Some((worktree, _)) = self.disposable_worktree(force)? {
             worktree.remove()?;
         }
-        self.dir.purge(observer.journal.state().mode.is_some() || Settings::find(&self.dir)?.is_some())
+        self.dir
+            .purge(observer.journal.state().mode.is_some() || Settings::find(&self.dir)?.is_some())
     }
 
     fn lock_stop(&self) -> Result<Lock> {
         let lock = Lock::exclusive(&self.dir.lock(Guarded::Launch))?;
         // A folder and a terminal can have the same name by chance. Every launch, by script too, leaves a brief.
-        let is_launched = self.dir.brief().exists() || self.observer()?.journal.state().mode.is_some();
+        let is_launched =
+            self.dir.brief().exists() || self.observer()?.journal.state().mode.is_some();
         if !is_launched && self.mux.find(self.name())?.is_some() {
-            return Err(Error::Foreign { name: self.name().clone() });
+            return Err(Error::Foreign {
+                name: self.name().clone(),
+            });
         }
         Ok(lock)
     }
 
     /// The caller holds the launch lock.
-    pub(super) fn halt(&self, observer: &mut Observer, replacing: bool, cause: Option<String>) -> Result<()> {
+    pub(super) fn halt(
+        &self,
+        observer: &mut Observer,
+        replacing: bool,
+        cause: Option<String>,
+    ) -> Result<()> {
         // Stopping must work on a full disk too, so what cannot be written down is let go.
         let _ = observer.look_as_launcher();
         let state = observer.journal.state();
         if !state.has_exited() {
-            let _ = observer.journal.append(Record::Stopping { replacing, cause });
+            let _ = observer
+                .journal
+                .append(Record::Stopping { replacing, cause });
         }
         if let Some(terminal) = &state.life.terminal {
             // While the lock is held, the id is still the keeper's.
@@ -77,8 +88,13 @@ impl Session {
         // A keeper that was killed could end nothing.
         if let Some(settings) = Settings::find(&self.dir)? {
             let (mark, secrets) = (environment::mark(&settings), Secrets::load(&self.dir)?);
-            let ended =
-                Sweep { children: false, marked: Some(&mark), spare: &settings.spare, spare_pid: None }.run();
+            let ended = Sweep {
+                children: false,
+                marked: Some(&mark),
+                spare: &settings.spare,
+                spare_pid: None,
+            }
+            .run();
             if !ended.is_empty() {
                 let ended = secrets.mask_commands(ended.into_values());
                 let _ = observer.journal.append(Record::Swept { ended });

@@ -44,19 +44,32 @@ impl Session {
         journal.refresh()?;
         let state = journal.state();
         if !state.is_over() && (state.worker_state() != WorkerState::Idle || state.span.is_some()) {
-            let remedy =
-                if settings.plain { "stop it first" } else { "wait for its turn to end, or stop it" };
+            let remedy = if settings.plain {
+                "stop it first"
+            } else {
+                "wait for its turn to end, or stop it"
+            };
             return Err(self.refuse(format!("is working, so nothing was changed; {remedy}")));
         }
         let mut history = rounds::history(&journal)?;
-        let mut open =
-            history.iter().filter(|(_, past)| !past.spans.is_empty() && past.undone == redo).map(|(n, _)| *n);
+        let mut open = history
+            .iter()
+            .filter(|(_, past)| !past.spans.is_empty() && past.undone == redo)
+            .map(|(n, _)| *n);
         let number = match round {
             Some(number) => self.existing_round(&journal, number)?,
-            None if redo => open.next().ok_or_else(|| self.refuse("has no undone round to redo"))?,
-            None => open.next_back().ok_or_else(|| self.refuse("has no round with changes left to undo"))?,
+            None if redo => open
+                .next()
+                .ok_or_else(|| self.refuse("has no undone round to redo"))?,
+            None => open
+                .next_back()
+                .ok_or_else(|| self.refuse("has no round with changes left to undo"))?,
         };
-        let Past { mut spans, uncovered, undone } = history.remove(&number).unwrap_or_default();
+        let Past {
+            mut spans,
+            uncovered,
+            undone,
+        } = history.remove(&number).unwrap_or_default();
         if spans.is_empty() {
             return Err(self.refuse(format!("changed nothing in round {number}")));
         } else if undone != redo {
@@ -67,12 +80,23 @@ impl Session {
             };
             return Err(self.refuse(format!("has round {number} {how}")));
         } else if !redo {
-            spans = spans.into_iter().rev().map(|(from, to)| (to, from)).collect();
+            spans = spans
+                .into_iter()
+                .rev()
+                .map(|(from, to)| (to, from))
+                .collect();
         }
         let changes = Secrets::load(&self.dir)?.mask_paths(store.play(&spans)?);
-        journal.append(Record::Undone { round: number, redo })?;
+        journal.append(Record::Undone {
+            round: number,
+            redo,
+        })?;
         if !settings.plain {
-            let files: Vec<_> = changes.iter().map(|change| change.path.as_str()).take(50).collect();
+            let files: Vec<_> = changes
+                .iter()
+                .map(|change| change.path.as_str())
+                .take(50)
+                .collect();
             let (what, files) = (if redo { "put back" } else { "undid" }, files.join(", "));
             let text = format!(
                 "[pi-loop] The supervisor {what} your changes of round {number}. Read again before you edit: {files}"
@@ -84,6 +108,10 @@ impl Session {
                 summary: None,
             })?;
         }
-        Ok(Merged { round: Some(number), changes, uncovered: uncovered.into_iter().collect() })
+        Ok(Merged {
+            round: Some(number),
+            changes,
+            uncovered: uncovered.into_iter().collect(),
+        })
     }
 }

@@ -11,7 +11,10 @@ pub const MIN_PI_VERSION: &str = "1.0.3";
 /// Whether `version`, such as `3.3a`, is `least` or later. Only the numbers count.
 pub fn is_at_least(version: &str, least: &str) -> bool {
     let numbers = |version: &str| -> Vec<u32> {
-        version.split(|c: char| !c.is_ascii_digit()).map_while(|number| number.parse().ok()).collect()
+        version
+            .split(|c: char| !c.is_ascii_digit())
+            .map_while(|number| number.parse().ok())
+            .collect()
     };
     numbers(version) >= numbers(least)
 }
@@ -49,15 +52,19 @@ impl State {
     fn is_editing(&self) -> bool {
         // A plain worker can edit while its checks run. If they finish, the keeper closes its span as it was
         // before them; if they do not, it is safer to show too much than to hide an edit.
-        let may_edit =
-            self.is_working() && !self.is_closing() || self.mode().plain && self.checks.due.is_some();
+        let may_edit = self.is_working() && !self.is_closing()
+            || self.mode().plain && self.checks.due.is_some();
         self.mode().snapshots && may_edit
     }
 
     pub fn snapshot_duty(&self) -> Option<SnapshotDuty> {
         let Some(span) = &self.span else {
             let (turn, round) = (self.turn.id.clone(), self.round.number);
-            return self.is_editing().then_some(SnapshotDuty { edge: Edge::Open, turn, round });
+            return self.is_editing().then_some(SnapshotDuty {
+                edge: Edge::Open,
+                turn,
+                round,
+            });
         };
         let edge = match span.turn == self.turn.id && self.is_editing() {
             true if self.unread.iter().any(|notice| notice.needs_snapshot) => Edge::Within,
@@ -68,20 +75,36 @@ impl State {
     }
 
     pub fn snapshot_of_span(&self, edge: Edge) -> Option<SnapshotDuty> {
-        self.span.as_ref().map(|span| SnapshotDuty { edge, turn: span.turn.clone(), round: span.round })
+        self.span.as_ref().map(|span| SnapshotDuty {
+            edge,
+            turn: span.turn.clone(),
+            round: span.round,
+        })
     }
 
     /// The tool calls that may run, because the tree that they start from is on record.
     pub fn cleared_calls(&self) -> Vec<String> {
-        let is_recorded = self.span.as_ref().is_some_and(|span| span.turn == self.turn.id);
-        let calls = self.turn.tools.iter().filter(|_| is_recorded || !self.mode().snapshots);
+        let is_recorded = self
+            .span
+            .as_ref()
+            .is_some_and(|span| span.turn == self.turn.id);
+        let calls = self
+            .turn
+            .tools
+            .iter()
+            .filter(|_| is_recorded || !self.mode().snapshots);
         calls.map(|(call, _)| call.clone()).collect()
     }
 
     pub fn offer(&self) -> Option<Offer> {
         let first = |wanted: &dyn Fn(&Queued) -> bool| self.queue.iter().copied().find(wanted);
         let urgent = first(&|queued| queued.delivery == Delivery::Now && self.life.accepted);
-        let offer = |queued: Option<Queued>, when| queued.map(|queued| Offer { id: queued.id, when });
+        let offer = |queued: Option<Queued>, when| {
+            queued.map(|queued| Offer {
+                id: queued.id,
+                when,
+            })
+        };
         match self.life.phase {
             _ if self.life.stopping => None,
             Phase::Exited => None,
@@ -96,10 +119,12 @@ impl State {
                 None
             }
             Phase::Working => offer(urgent, When::Interrupt).or_else(|| {
-                let steers =
-                    |queued: &Queued| queued.delivery == Delivery::Steer && queued.origin != Origin::Note;
+                let steers = |queued: &Queued| {
+                    queued.delivery == Delivery::Steer && queued.origin != Origin::Note
+                };
                 // The answer to a ping starts a round of its own, unless pi turns out to go on working.
-                let answers = |queued: &Queued| self.turn.last_ping.is_some_and(|ping| queued.id > ping);
+                let answers =
+                    |queued: &Queued| self.turn.last_ping.is_some_and(|ping| queued.id > ping);
                 offer(first(&steers).filter(|queued| !answers(queued)), When::Step)
             }),
             // The next round must not begin before this one's snapshot and checks are done.
@@ -113,12 +138,18 @@ impl State {
 
     /// The oldest ping that waits for a turn to end. It may wait only so long.
     pub fn held_ping(&self) -> Option<Id> {
-        let held = self.unread.iter().find(|notice| notice.needs_verdict && self.checks.due.is_none());
+        let held = self
+            .unread
+            .iter()
+            .find(|notice| notice.needs_verdict && self.checks.due.is_none());
         held.map(|notice| notice.id)
     }
 
     /// Whether a failed check should go back to the worker, of at most `fixes` for each instruction.
     pub fn may_fix(&self, fixes: u32) -> bool {
-        self.checks.fixes < fixes && !self.has_exited() && !self.has_instruction() && !self.turn.aborted
+        self.checks.fixes < fixes
+            && !self.has_exited()
+            && !self.has_instruction()
+            && !self.turn.aborted
     }
 }

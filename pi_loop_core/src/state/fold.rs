@@ -15,15 +15,26 @@ impl State {
             Record::Launched { mode, task } => (self.mode, self.task) = (Some(*mode), task.clone()),
             Record::Starting { terminal } => {
                 self.supersede(|_| true);
-                self.life =
-                    Life { terminal: Some(terminal.clone()), began: Some(entry.time), ..Life::default() };
+                self.life = Life {
+                    terminal: Some(terminal.clone()),
+                    began: Some(entry.time),
+                    ..Life::default()
+                };
             }
             Record::Adopted { terminal, logged } => {
                 let terminal = Some(terminal.clone());
                 self.unread.retain(|notice| notice.kind.is_ping());
                 *self = State {
-                    life: Life { phase: Phase::Working, accepted: true, terminal, ..Life::default() },
-                    pings: Pings { logged: *logged, ..self.pings.clone() },
+                    life: Life {
+                        phase: Phase::Working,
+                        accepted: true,
+                        terminal,
+                        ..Life::default()
+                    },
+                    pings: Pings {
+                        logged: *logged,
+                        ..self.pings.clone()
+                    },
                     unread: std::mem::take(&mut self.unread),
                     summary: self.summary,
                     ..State::default()
@@ -36,7 +47,10 @@ impl State {
                 self.life.started = true;
                 self.life.accepted |= self.mode().plain;
             }
-            Record::Ready { version, conversation } => {
+            Record::Ready {
+                version,
+                conversation,
+            } => {
                 self.life.pi_version = Some(version.clone());
                 self.conversation = conversation.clone();
                 if self.life.phase == Phase::Starting {
@@ -51,12 +65,30 @@ impl State {
             Record::Lost => {
                 self.die(id, entry.time, true);
                 self.span = None;
-                self.unread.iter_mut().for_each(|notice| notice.needs_snapshot = false);
+                self.unread
+                    .iter_mut()
+                    .for_each(|notice| notice.needs_snapshot = false);
             }
 
-            Record::Sent { delivery, origin, summary, .. } => {
-                let place = if *origin == Origin::Brief { 0 } else { self.queue.len() };
-                self.queue.insert(place, Queued { id, delivery: *delivery, origin: *origin });
+            Record::Sent {
+                delivery,
+                origin,
+                summary,
+                ..
+            } => {
+                let place = if *origin == Origin::Brief {
+                    0
+                } else {
+                    self.queue.len()
+                };
+                self.queue.insert(
+                    place,
+                    Queued {
+                        id,
+                        delivery: *delivery,
+                        origin: *origin,
+                    },
+                );
                 self.summary = summary.or(self.summary);
                 if *origin != Origin::Note {
                     self.instruct();
@@ -69,12 +101,17 @@ impl State {
                 self.turn.typed = true;
                 self.instruct();
             }
-            Record::Began { turn, message } if !self.has_exited() => self.begin(turn, *message, entry.time),
+            Record::Began { turn, message } if !self.has_exited() => {
+                self.begin(turn, *message, entry.time)
+            }
             Record::Delivered { message } => self.deliver(*message),
-            Record::Rejected { message, keyless, .. } => {
+            Record::Rejected {
+                message, keyless, ..
+            } => {
                 // Without a key nothing is wrong with the message, so it waits for a resume.
                 self.life.keyless = *keyless;
-                self.queue.retain(|queued| *keyless || queued.id != *message);
+                self.queue
+                    .retain(|queued| *keyless || queued.id != *message);
                 self.notify(id, Kind::Error, Some(id));
             }
 
@@ -107,14 +144,22 @@ impl State {
                 self.turn.stalled_at = Some(*pulse);
                 self.notify(id, Kind::Stalled(*stall), None);
             }
-            Record::Settled { aborted } if self.is_working() => self.settle(id, entry.time, *aborted),
+            Record::Settled { aborted } if self.is_working() => {
+                self.settle(id, entry.time, *aborted)
+            }
 
             Record::Ping { logged, .. } => self.ping(id, *logged),
             Record::Lowered => self.pings.raised = false,
             Record::Blocked { .. } => self.violations.push(id),
             Record::Snapshot(snapshot) => self.snapshot(id, snapshot),
-            Record::Checked { of, checks, fix, .. } if self.checks.due == Some(*of) => {
-                self.verdict(id, checks.iter().all(|check| check.passed == Some(true)), fix.is_some());
+            Record::Checked {
+                of, checks, fix, ..
+            } if self.checks.due == Some(*of) => {
+                self.verdict(
+                    id,
+                    checks.iter().all(|check| check.passed == Some(true)),
+                    fix.is_some(),
+                );
             }
             Record::Overdue if self.checks.due.is_none() => self.release(),
 
@@ -133,7 +178,10 @@ impl State {
     }
 
     fn notice(&self, id: Id, kind: Kind, words: Option<Id>) -> Notice {
-        let shows_changes = !matches!(kind, Kind::Stalled(_) | Kind::Blocked | Kind::Verdict { .. });
+        let shows_changes = !matches!(
+            kind,
+            Kind::Stalled(_) | Kind::Blocked | Kind::Verdict { .. }
+        );
         Notice {
             id,
             round: self.round.number,
@@ -151,7 +199,8 @@ impl State {
     fn supersede(&mut self, is_stale: impl Fn(Kind) -> bool) {
         let stale = self.unread.extract_if(.., |notice| is_stale(notice.kind));
         // A verdict that passed has nothing to add to its ping.
-        self.earlier.extend(stale.filter(|n| !matches!(n.kind, Kind::Verdict { .. }) || n.words.is_some()));
+        self.earlier
+            .extend(stale.filter(|n| !matches!(n.kind, Kind::Verdict { .. }) || n.words.is_some()));
     }
 
     /// Nothing that happened before an instruction wakes anyone after it. But no message revives the dead.
@@ -164,27 +213,41 @@ impl State {
     }
 
     fn release(&mut self) {
-        self.unread.iter_mut().for_each(|notice| notice.needs_verdict = false);
+        self.unread
+            .iter_mut()
+            .for_each(|notice| notice.needs_verdict = false);
     }
 
     /// A silence that nobody has read of is no news once it is over.
     fn progress(&mut self) {
-        self.unread.retain(|notice| !matches!(notice.kind, Kind::Stalled(Stall::Model | Stall::Command)));
+        self.unread
+            .retain(|notice| !matches!(notice.kind, Kind::Stalled(Stall::Model | Stall::Command)));
     }
 
     fn origin(&self, message: Option<Id>) -> Option<Origin> {
-        self.queue.iter().find(|queued| Some(queued.id) == message).map(|queued| queued.origin)
+        self.queue
+            .iter()
+            .find(|queued| Some(queued.id) == message)
+            .map(|queued| queued.origin)
     }
 
     fn begin(&mut self, turn: &str, message: Option<Id>, time: Timestamp) {
         self.supersede(|kind| matches!(kind, Kind::Idle | Kind::Error));
         (self.life.phase, self.life.keyless) = (Phase::Working, false);
-        self.turn = Turn { id: turn.to_owned(), message, ..Turn::default() };
+        self.turn = Turn {
+            id: turn.to_owned(),
+            message,
+            ..Turn::default()
+        };
         self.checks.due = None;
         if self.origin(message) == Some(Origin::Fix) {
             (self.round.ended, self.round.verdict, self.round.last_words) = (None, None, None);
         } else {
-            let next = Round { number: self.round.number + 1, began: Some(time), ..Round::default() };
+            let next = Round {
+                number: self.round.number + 1,
+                began: Some(time),
+                ..Round::default()
+            };
             self.round.ended.get_or_insert(time);
             self.previous_round = std::mem::replace(&mut self.round, next);
         }
@@ -209,7 +272,8 @@ impl State {
         self.turn.tools.retain(|(running, _)| running != call);
         if self.turn.repeats.0 != digest {
             self.turn.repeats = (digest.to_owned(), 0);
-            self.unread.retain(|notice| notice.kind != Kind::Stalled(Stall::Loop));
+            self.unread
+                .retain(|notice| notice.kind != Kind::Stalled(Stall::Loop));
         }
         self.turn.repeats.1 = self.turn.repeats.1.saturating_add(1);
         if self.turn.repeats.1 == LOOP {
@@ -218,7 +282,11 @@ impl State {
     }
 
     fn ping(&mut self, id: Id, logged: u64) {
-        self.pings = Pings { raised: true, logged, last: Some(id) };
+        self.pings = Pings {
+            raised: true,
+            logged,
+            last: Some(id),
+        };
         self.turn.covered = true;
         let mode = self.mode();
         self.turn.last_ping = (!mode.plain).then_some(id);
@@ -229,8 +297,9 @@ impl State {
             self.checks.owed = Some(true);
         }
         // A plain worker may ping before the keeper has noted that it typed the turn's message.
-        let waits =
-            |queued: &Queued| queued.origin == Origin::Supervisor && Some(queued.id) != self.turn.message;
+        let waits = |queued: &Queued| {
+            queued.origin == Origin::Supervisor && Some(queued.id) != self.turn.message
+        };
         let before_delivery = self.turn.typed || self.queue.iter().any(waits);
         self.notify(id, Kind::Ping { before_delivery }, Some(id));
     }
@@ -242,7 +311,8 @@ impl State {
         self.round.ended.get_or_insert(time);
         self.turn.tools.clear();
         self.turn.typed = false;
-        self.unread.retain(|notice| !matches!(notice.kind, Kind::Stalled(_)));
+        self.unread
+            .retain(|notice| !matches!(notice.kind, Kind::Stalled(_)));
     }
 
     fn settle(&mut self, id: Id, time: Timestamp, aborted: bool) {
@@ -252,7 +322,10 @@ impl State {
             return;
         }
         let failure = self.turn.failure.filter(|_| !aborted);
-        let interrupted = self.queue.iter().any(|queued| queued.delivery == Delivery::Now);
+        let interrupted = self
+            .queue
+            .iter()
+            .any(|queued| queued.delivery == Delivery::Now);
         let goes_on = self.has_instruction();
         if failure.is_some() {
             self.checks.owed = None;
@@ -264,15 +337,28 @@ impl State {
             }
             // A ping that was overdue, but that nobody has read, can wait for the result after all.
             let owed = self.checks.owed.is_some();
-            self.unread.iter_mut().filter(|n| n.kind.is_ping()).for_each(|ping| ping.needs_verdict = owed);
+            self.unread
+                .iter_mut()
+                .filter(|n| n.kind.is_ping())
+                .for_each(|ping| ping.needs_verdict = owed);
         }
         let notice = match failure {
             Some(_) => self.notice(id, Kind::Error, failure),
-            None if self.turn.covered || interrupted || goes_on && self.turn.last_ping.is_some() => return,
+            None if self.turn.covered
+                || interrupted
+                || goes_on && self.turn.last_ping.is_some() =>
+            {
+                return;
+            }
             None => self.notice(id, Kind::Idle, self.round.last_words),
         };
         // With a message waiting, the worker is about to go on: its pause is no news.
-        if goes_on { &mut self.earlier } else { &mut self.unread }.push(notice);
+        if goes_on {
+            &mut self.earlier
+        } else {
+            &mut self.unread
+        }
+        .push(notice);
     }
 
     fn die(&mut self, id: Id, time: Timestamp, at_once: bool) {
@@ -293,17 +379,28 @@ impl State {
     }
 
     fn snapshot(&mut self, id: Id, snapshot: &Snapshot) {
-        let round =
-            if snapshot.round == self.round.number { &mut self.round } else { &mut self.previous_round };
+        let round = if snapshot.round == self.round.number {
+            &mut self.round
+        } else {
+            &mut self.previous_round
+        };
         round.snapshot = Some(id);
         match snapshot.edge {
             Edge::Open => {
                 let from = snapshot.tree.clone();
-                self.span = Some(OpenSpan { turn: snapshot.turn.clone(), round: snapshot.round, from });
+                self.span = Some(OpenSpan {
+                    turn: snapshot.turn.clone(),
+                    round: snapshot.round,
+                    from,
+                });
             }
             Edge::Within => {}
             Edge::Close => {
-                let span = self.span.take().and_then(|span| span.from).zip(snapshot.tree.clone());
+                let span = self
+                    .span
+                    .take()
+                    .and_then(|span| span.from)
+                    .zip(snapshot.tree.clone());
                 round.spans.extend(span.filter(|(from, to)| from != to));
             }
         }
@@ -322,12 +419,17 @@ impl State {
         if fix && !self.has_exited() && !self.has_instruction() {
             self.instruct();
             self.checks.fixes += 1;
-            self.queue.push(Queued { id, delivery: Delivery::After, origin: Origin::Fix });
+            self.queue.push(Queued {
+                id,
+                delivery: Delivery::After,
+                origin: Origin::Fix,
+            });
         } else if let Some(pinged) = self.checks.owed.take() {
             self.release();
             self.notify(id, Kind::Verdict { pinged }, words);
         } else if !passed {
-            self.earlier.push(self.notice(id, Kind::Verdict { pinged: false }, words));
+            self.earlier
+                .push(self.notice(id, Kind::Verdict { pinged: false }, words));
         }
     }
 }

@@ -193,7 +193,10 @@ impl Kind {
 impl State {
     /// A script's session works like a plain one with no checks and no snapshots.
     pub fn mode(&self) -> Mode {
-        self.mode.unwrap_or(Mode { plain: true, ..Mode::default() })
+        self.mode.unwrap_or(Mode {
+            plain: true,
+            ..Mode::default()
+        })
     }
 
     pub fn is_working(&self) -> bool {
@@ -212,7 +215,9 @@ impl State {
 
     /// Whether a message that will start or steer a turn is waiting.
     pub fn has_instruction(&self) -> bool {
-        self.queue.iter().any(|queued| queued.origin != Origin::Note)
+        self.queue
+            .iter()
+            .any(|queued| queued.origin != Origin::Note)
     }
 
     pub fn has_unread_ping(&self) -> bool {
@@ -221,7 +226,11 @@ impl State {
 
     /// The round with this number, if it is one of the last two.
     pub fn round(&self, number: u32) -> &Round {
-        if number == self.round.number { &self.round } else { &self.previous_round }
+        if number == self.round.number {
+            &self.round
+        } else {
+            &self.previous_round
+        }
     }
 
     pub fn worker_state(&self) -> WorkerState {
@@ -230,7 +239,9 @@ impl State {
             _ if self.life.dialog.is_some() => WorkerState::Blocked,
             _ if !self.life.accepted => WorkerState::Starting,
             // Checks and queued messages lead straight into more work, or may.
-            Phase::Idle if self.checks.due.is_none() && (!self.has_instruction() || self.life.keyless) => {
+            Phase::Idle
+                if self.checks.due.is_none() && (!self.has_instruction() || self.life.keyless) =>
+            {
                 WorkerState::Idle
             }
             _ => WorkerState::Working,

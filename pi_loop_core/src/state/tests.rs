@@ -39,7 +39,11 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let delivery = prop_oneof![Just(Delivery::Steer), Just(Delivery::After), Just(Delivery::Now)];
+    let delivery = prop_oneof![
+        Just(Delivery::Steer),
+        Just(Delivery::After),
+        Just(Delivery::Now)
+    ];
     prop_oneof![
         4 => Just(Step::Ping),
         2 => delivery.prop_map(Step::Send),
@@ -77,14 +81,26 @@ struct World {
 impl World {
     fn new(checks: bool, snapshots: bool) -> World {
         let mut world = World::default();
-        world
-            .record(Record::Launched { mode: Mode { plain: false, checks, snapshots }, task: String::new() });
+        world.record(Record::Launched {
+            mode: Mode {
+                plain: false,
+                checks,
+                snapshots,
+            },
+            task: String::new(),
+        });
         world.start();
         world
     }
 
     fn record(&mut self, record: Record) -> Id {
-        self.state.apply(self.next, &Entry { time: Timestamp::UNIX_EPOCH, record });
+        self.state.apply(
+            self.next,
+            &Entry {
+                time: Timestamp::UNIX_EPOCH,
+                record,
+            },
+        );
         self.next += 1;
         self.next - 1
     }
@@ -102,16 +118,28 @@ impl World {
 
     fn start(&mut self) {
         self.send(Delivery::Steer);
-        self.record(Record::Starting { terminal: Terminal { pid: 1, handle: String::new() } });
-        self.record(Record::Ready { version: "99".into(), conversation: None });
+        self.record(Record::Starting {
+            terminal: Terminal {
+                pid: 1,
+                handle: String::new(),
+            },
+        });
+        self.record(Record::Ready {
+            version: "99".into(),
+            conversation: None,
+        });
     }
 
     fn deliver(&mut self, message: Option<Id>) {
         if !self.state.is_working() {
-            self.record(Record::Began { turn: self.next.to_string(), message });
+            self.record(Record::Began {
+                turn: self.next.to_string(),
+                message,
+            });
         }
         self.record(Record::Delivered { message });
-        self.delivered.extend(message.filter(|id| self.sent.iter().any(|(sent, _)| sent == id)));
+        self.delivered
+            .extend(message.filter(|id| self.sent.iter().any(|(sent, _)| sent == id)));
         self.owes_news = true;
     }
 
@@ -130,9 +158,18 @@ impl World {
                 findings,
             }));
         } else if let Some(of) = self.state.checks.due {
-            let checks = vec![Check { command: String::new(), passed: Some(passes), output: None }];
+            let checks = vec![Check {
+                command: String::new(),
+                passed: Some(passes),
+                output: None,
+            }];
             let fix = (!passes && self.state.may_fix(1)).then(String::new);
-            self.record(Record::Checked { of, checks, fix, uncovered: vec![] });
+            self.record(Record::Checked {
+                of,
+                checks,
+                fix,
+                uncovered: vec![],
+            });
         } else if self.state.held_ping().is_some() && passes {
             self.record(Record::Overdue);
         }
@@ -143,15 +180,28 @@ impl World {
         if self.printed_through.is_some() || !state.should_wake() && !even_if_quiet {
             return;
         }
-        let is_fresh =
-            |notice: &&super::Notice| notice.id > self.last_instruction || notice.kind == Kind::Exited;
+        let is_fresh = |notice: &&super::Notice| {
+            notice.id > self.last_instruction || notice.kind == Kind::Exited
+        };
         assert_eq!(
-            state.unread.iter().find(|notice| !is_fresh(notice)).map(|n| n.id),
+            state
+                .unread
+                .iter()
+                .find(|notice| !is_fresh(notice))
+                .map(|n| n.id),
             None,
             "something stale woke"
         );
-        let pings = state.unread.iter().chain(&state.earlier).filter(|notice| notice.kind.is_ping());
-        self.shown.extend(pings.map(|notice| notice.id).chain(state.violations.iter().copied()));
+        let pings = state
+            .unread
+            .iter()
+            .chain(&state.earlier)
+            .filter(|notice| notice.kind.is_ping());
+        self.shown.extend(
+            pings
+                .map(|notice| notice.id)
+                .chain(state.violations.iter().copied()),
+        );
         self.owes_news &= !state.should_wake() || state.is_working();
         self.printed_through = Some(self.next);
     }
@@ -161,24 +211,37 @@ impl World {
         let runs_tools = !self.state.cleared_calls().is_empty();
         match step {
             Step::Ping => {
-                let id = self.record(Record::Ping { message: String::new(), logged: 0 });
+                let id = self.record(Record::Ping {
+                    message: String::new(),
+                    logged: 0,
+                });
                 self.happened.push(id);
                 self.owes_news = false;
             }
             Step::Send(delivery) if lives => self.send(delivery),
             Step::Type if lives => {
-                self.last_instruction = self.record(Record::Typed { text: String::new() });
+                self.last_instruction = self.record(Record::Typed {
+                    text: String::new(),
+                });
                 self.deliver(None);
             }
             Step::Tool if runs_tools => {
-                self.record(Record::ToolDone { call: String::new(), digest: self.next.to_string() });
+                self.record(Record::ToolDone {
+                    call: String::new(),
+                    digest: self.next.to_string(),
+                });
             }
             Step::Tool if is_working => {
-                self.record(Record::Tool { call: String::new(), text: String::new() });
+                self.record(Record::Tool {
+                    call: String::new(),
+                    text: String::new(),
+                });
                 self.owes_news = true;
             }
             Step::Block if runs_tools => {
-                let id = self.record(Record::Blocked { command: String::new() });
+                let id = self.record(Record::Blocked {
+                    command: String::new(),
+                });
                 self.happened.push(id);
             }
             Step::Reply { fails } if is_working => {
@@ -204,7 +267,10 @@ impl World {
             Step::Watch => self.watch(false),
             Step::MarkRead => {
                 if let Some(through) = self.printed_through.take() {
-                    self.record(Record::Read { through, summary: None });
+                    self.record(Record::Read {
+                        through,
+                        summary: None,
+                    });
                 }
             }
             _ => {}
@@ -258,7 +324,10 @@ proptest! {
 
 fn outcome_after(steps: &[Step]) -> Option<Outcome> {
     let mut world = World::new(false, false);
-    [Step::Take].iter().chain(steps).for_each(|step| world.take(*step));
+    [Step::Take]
+        .iter()
+        .chain(steps)
+        .for_each(|step| world.take(*step));
     world.state.outcome()
 }
 
@@ -270,8 +339,14 @@ fn a_turns_end_is_silent_only_if_a_ping_covers_it() {
     assert_eq!(after_ping(&[Reply { fails: false }]), None);
     assert_eq!(after_ping(&[Tool]), Some(Outcome::Idle));
     assert_eq!(after_ping(&[Type]), Some(Outcome::Idle));
-    assert_eq!(after_ping(&[Send(Delivery::Steer), Settle, Take]), Some(Outcome::Idle));
-    assert_eq!(after_ping(&[Reply { fails: true }, Reply { fails: false }]), Some(Outcome::Idle));
+    assert_eq!(
+        after_ping(&[Send(Delivery::Steer), Settle, Take]),
+        Some(Outcome::Idle)
+    );
+    assert_eq!(
+        after_ping(&[Reply { fails: true }, Reply { fails: false }]),
+        Some(Outcome::Idle)
+    );
     assert_eq!(after_ping(&[Reply { fails: true }]), Some(Outcome::Error));
 }
 
@@ -280,6 +355,12 @@ fn one_outcome_stands_for_all_that_is_unread() {
     use Step::*;
     assert_eq!(outcome_after(&[Ping, Die]), Some(Outcome::Ping));
     assert_eq!(outcome_after(&[Settle, Die]), Some(Outcome::Exited));
-    assert_eq!(outcome_after(&[Ping, Reply { fails: true }, Settle]), Some(Outcome::Error));
-    assert_eq!(outcome_after(&[Ping, Reply { fails: true }, Settle, Die]), Some(Outcome::Exited));
+    assert_eq!(
+        outcome_after(&[Ping, Reply { fails: true }, Settle]),
+        Some(Outcome::Error)
+    );
+    assert_eq!(
+        outcome_after(&[Ping, Reply { fails: true }, Settle, Die]),
+        Some(Outcome::Exited)
+    );
 }

@@ -31,7 +31,10 @@ impl State {
             Outcome::Blocked => 5,
             Outcome::Exited => 6,
         };
-        self.unread.iter().map(|notice| notice.kind.outcome()).max_by_key(rank)
+        self.unread
+            .iter()
+            .map(|notice| notice.kind.outcome())
+            .max_by_key(rank)
     }
 
     /// The worker is dead and the keeper has nothing left to tell.

@@ -29,7 +29,11 @@ pub struct Tmux {
 
 impl Default for Tmux {
     fn default() -> Self {
-        Tmux { program: "tmux".into(), socket: None, deadline: None }
+        Tmux {
+            program: "tmux".into(),
+            socket: None,
+            deadline: None,
+        }
     }
 }
 
@@ -68,9 +72,13 @@ impl Tmux {
         input: &str,
         environment: Option<&BTreeMap<OsString, OsString>>,
     ) -> Result<Option<String>> {
-        let unreachable = |message| Error::Unreachable { program: "tmux".into(), message };
-        let program = program::find_here(&self.program)
-            .ok_or_else(|| unreachable(format!("`{}` is not on PATH; install tmux", self.program)))?;
+        let unreachable = |message| Error::Unreachable {
+            program: "tmux".into(),
+            message,
+        };
+        let program = program::find_here(&self.program).ok_or_else(|| {
+            unreachable(format!("`{}` is not on PATH; install tmux", self.program))
+        })?;
         let mut tmux = Command::new(program);
         // Without `-u`, non-ASCII output turns into `_` under `LANG=C`.
         tmux.arg("-u").current_dir("/");
@@ -79,25 +87,39 @@ impl Tmux {
         }
         for (index, command) in commands.iter().enumerate() {
             // A final `;` would end the command, whatever argument it is in.
-            let escape = |word: &&str| word.strip_suffix(';').map_or(word.to_string(), |w| format!("{w}\\;"));
-            tmux.args((index > 0).then_some(";")).args(command.iter().map(escape));
+            let escape = |word: &&str| {
+                word.strip_suffix(';')
+                    .map_or(word.to_string(), |w| format!("{w}\\;"))
+            };
+            tmux.args((index > 0).then_some(";"))
+                .args(command.iter().map(escape));
         }
         if let Some(environment) = environment {
             tmux.env_clear().envs(environment);
         }
         // A server that is exiting turns callers away; the next one starts a fresh server.
         for _ in 0..50 {
-            let limit =
-                self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
+            let limit = self.deadline.map_or(PATIENCE, |deadline| {
+                deadline.saturating_duration_since(Instant::now())
+            });
             let output = program::run(&mut tmux, input.as_bytes(), Some(limit))
                 .map_err(|error| unreachable(error.to_string()))?;
             let complaint = program::complaint(&output);
             let says = |words: &[&str]| words.iter().any(|words| complaint.contains(words));
-            if says(&["error creating", "couldn't create", "version mismatch", "unsafe permissions"]) {
+            if says(&[
+                "error creating",
+                "couldn't create",
+                "version mismatch",
+                "unsafe permissions",
+            ]) {
                 return Err(unreachable(complaint));
             } else if output.status.success() {
                 return Ok(Some(String::from_utf8_lossy(&output.stdout).into_owned()));
-            } else if says(&["no server running", "No such file or directory", "no current target"]) {
+            } else if says(&[
+                "no server running",
+                "No such file or directory",
+                "no current target",
+            ]) {
                 return Ok(None);
             } else if says(&["error connecting", "access not allowed"]) {
                 return Err(unreachable(complaint));
@@ -110,19 +132,27 @@ impl Tmux {
     }
 
     fn hazards(&self, environment: &BTreeMap<OsString, OsString>) -> Result<Hazards> {
-        let ask: [&[&str]; 3] =
-            [&["start-server"], &["show", "-gwv", "window-size"], &["show", "-sv", "exit-unattached"]];
+        let ask: [&[&str]; 3] = [
+            &["start-server"],
+            &["show", "-gwv", "window-size"],
+            &["show", "-sv", "exit-unattached"],
+        ];
         let answer = self.run(&ask, "", Some(environment))?.unwrap_or_default();
         let says = |value| answer.lines().any(|line| line == value);
-        Ok(Hazards { manual_size: says("manual"), exit_unattached: says("on") })
+        Ok(Hazards {
+            manual_size: says("manual"),
+            exit_unattached: says("on"),
+        })
     }
 }
 
 impl Multiplexer for Tmux {
     fn check(&self) -> Result<()> {
-        if self.hazards(&environment::for_server(&env::vars_os().collect()))?.exit_unattached {
-            let problem =
-                "is on, so tmux would end a detached worker; turn it off, or use another tmux socket";
+        if self
+            .hazards(&environment::for_server(&env::vars_os().collect()))?
+            .exit_unattached
+        {
+            let problem = "is on, so tmux would end a detached worker; turn it off, or use another tmux socket";
             return Err(Error::input("tmux's option `exit-unattached`", problem));
         }
         Ok(())
@@ -136,10 +166,22 @@ impl Multiplexer for Tmux {
     ) -> Result<Terminal> {
         let (columns, rows) = (Terminal::COLUMNS.to_string(), Terminal::ROWS.to_string());
         let target = format!("={name}:");
-        let mut create = vec!["new-session", "-d", "-s", name.as_str(), "-x", &columns, "-y", &rows];
+        let mut create = vec![
+            "new-session",
+            "-d",
+            "-s",
+            name.as_str(),
+            "-x",
+            &columns,
+            "-y",
+            &rows,
+        ];
         // A command of one word would go through the user's shell.
-        create
-            .extend(["-P", "-F", pane::FORMAT, "--"].into_iter().chain((command.len() < 2).then_some("env")));
+        create.extend(
+            ["-P", "-F", pane::FORMAT, "--"]
+                .into_iter()
+                .chain((command.len() < 2).then_some("env")),
+        );
         create.extend(command.iter().map(String::as_str));
         let ours: [&[&str]; 5] = [
             &create,
@@ -162,16 +204,21 @@ impl Multiplexer for Tmux {
             self.run(&[restore], "", None)?;
         }
         let pane = created?.and_then(|reply| Pane::parse(self, reply.lines().next()?));
-        pane.map(|pane| pane.terminal()).ok_or_else(|| Error::program("tmux", "it did not name the new pane"))
+        pane.map(|pane| pane.terminal())
+            .ok_or_else(|| Error::program("tmux", "it did not name the new pane"))
     }
 
     fn find(&self, name: &SessionName) -> Result<Option<Terminal>> {
         let panes = self.panes_of(&format!("={name}:"))?;
-        Ok(panes.into_iter().min_by_key(Pane::number).map(|pane| pane.terminal()))
+        Ok(panes
+            .into_iter()
+            .min_by_key(Pane::number)
+            .map(|pane| pane.terminal()))
     }
 
     fn capture(&self, terminal: &Terminal) -> Result<Option<String>> {
-        self.pane(terminal)?.run("1", "capture-pane -p -J -t {pane}")
+        self.pane(terminal)?
+            .run("1", "capture-pane -p -J -t {pane}")
     }
 
     fn submit(&self, terminal: &Terminal, text: &str) -> Result<bool> {
@@ -183,10 +230,14 @@ impl Multiplexer for Tmux {
         let resize = format!(
             "resize-window -t {{pane}} -x {columns} -y {rows} ; set -w -t {{pane}} window-size latest"
         );
-        self.pane(terminal)?.run("#{==:#{session_attached},0}", &resize).map(drop)
+        self.pane(terminal)?
+            .run("#{==:#{session_attached},0}", &resize)
+            .map(drop)
     }
 
     fn end(&self, terminal: &Terminal) -> Result<()> {
-        self.pane(terminal)?.run("1", "kill-pane -t {pane}").map(drop)
+        self.pane(terminal)?
+            .run("1", "kill-pane -t {pane}")
+            .map(drop)
     }
 }

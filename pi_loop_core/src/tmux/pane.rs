@@ -25,14 +25,17 @@ pub(crate) struct Pane {
 impl Tmux {
     pub(crate) fn pane(&self, terminal: &Terminal) -> Result<Pane> {
         Pane::parse(self, &terminal.handle).ok_or_else(|| {
-            let problem = "is not tmux's; a custom multiplexer's helper must call `run_helper_with`";
+            let problem =
+                "is not tmux's; a custom multiplexer's helper must call `run_helper_with`";
             Error::input("the session's terminal", problem)
         })
     }
 
     /// The server that `terminal` is on, or the default one if it is not in tmux.
     pub(crate) fn beside(terminal: &Terminal) -> Tmux {
-        Pane::parse(&Tmux::default(), &terminal.handle).map(|pane| pane.tmux).unwrap_or_default()
+        Pane::parse(&Tmux::default(), &terminal.handle)
+            .map(|pane| pane.tmux)
+            .unwrap_or_default()
     }
 
     /// The pane that a person means by `target`: `session:window.pane`, a part of that, or `%id`.
@@ -44,20 +47,27 @@ impl Tmux {
             _ => format!("={target}:"),
         };
         // `display` alone answers for some other pane when the target is missing.
-        let reply =
-            self.ask(&[&["list-panes", "-t", &exact, "-F", ""], &["display", "-p", "-t", &exact, FORMAT]])?;
+        let reply = self.ask(&[
+            &["list-panes", "-t", &exact, "-F", ""],
+            &["display", "-p", "-t", &exact, FORMAT],
+        ])?;
         Ok(reply.lines().find_map(|line| Pane::parse(self, line)))
     }
 
     pub(super) fn panes_of(&self, session: &str) -> Result<Vec<Pane>> {
         let reply = self.ask(&[&["list-panes", "-s", "-t", session, "-F", FORMAT]])?;
-        Ok(reply.lines().filter_map(|line| Pane::parse(self, line)).collect())
+        Ok(reply
+            .lines()
+            .filter_map(|line| Pane::parse(self, line))
+            .collect())
     }
 
     /// The reply, which is empty if the target is not there.
     fn ask(&self, commands: &[&[&str]]) -> Result<String> {
         match self.run(commands, "", None) {
-            Err(Error::Program { message, .. }) if message.starts_with("can't find") => Ok(String::new()),
+            Err(Error::Program { message, .. }) if message.starts_with("can't find") => {
+                Ok(String::new())
+            }
             reply => reply.map(Option::unwrap_or_default),
         }
     }
@@ -67,8 +77,17 @@ impl Pane {
     pub(super) fn parse(tmux: &Tmux, line: &str) -> Option<Pane> {
         let mut fields = line.strip_prefix('%')?.splitn(4, ' ');
         let (number, pid) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        let (server_start, socket) = (fields.next()?.parse().ok()?, Utf8PathBuf::from(fields.next()?));
-        Some(Pane { tmux: tmux.clone().socket(&socket), number, pid, server_start, socket })
+        let (server_start, socket) = (
+            fields.next()?.parse().ok()?,
+            Utf8PathBuf::from(fields.next()?),
+        );
+        Some(Pane {
+            tmux: tmux.clone().socket(&socket),
+            number,
+            pid,
+            server_start,
+            socket,
+        })
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -76,7 +95,10 @@ impl Pane {
     }
 
     pub fn terminal(&self) -> Terminal {
-        Terminal { pid: self.pid, handle: format!("{} {}", self.stamp(), self.socket) }
+        Terminal {
+            pid: self.pid,
+            handle: format!("{} {}", self.stamp(), self.socket),
+        }
     }
 
     /// Runs `commands`, with `{pane}` for the pane's id, if this is still the pane and the format
@@ -90,13 +112,19 @@ impl Pane {
     pub fn submit(&self, text: &str) -> Result<bool> {
         let buffer = format!("pi-loop-{:x}", fastrand::u64(..));
         let paste = format!("paste-buffer -r -d -b {buffer} -t {{pane}}");
-        let commands =
-            format!(r#"copy-mode -q -t {{pane}} ; {paste} -p ; set-buffer -b {buffer} "\r" ; {paste}"#);
+        let commands = format!(
+            r#"copy-mode -q -t {{pane}} ; {paste} -p ; set-buffer -b {buffer} "\r" ; {paste}"#
+        );
         // Pasting into a dead pane crashes the server of tmux 3.3a.
         let takes_input = "#{==:#{pane_dead}#{pane_input_off},00}";
         let load: &[&str] = &["load-buffer", "-b", &buffer, "-"];
-        let typed =
-            self.guarded(&[load], text, takes_input, &commands, &format!("delete-buffer -b {buffer}"))?;
+        let typed = self.guarded(
+            &[load],
+            text,
+            takes_input,
+            &commands,
+            &format!("delete-buffer -b {buffer}"),
+        )?;
         Ok(typed.is_some())
     }
 
@@ -111,9 +139,12 @@ impl Pane {
         let id = format!("%{}", self.number);
         let condition = format!("#{{&&:#{{==:{STAMP},{}}},{condition}}}", self.stamp());
         let commands = format!("display -p {REACHED} ; {}", commands.replace("{pane}", &id));
-        let choice: &[&str] = &["if-shell", "-F", "-t", &id, &condition, &commands, otherwise];
+        let choice: &[&str] = &[
+            "if-shell", "-F", "-t", &id, &condition, &commands, otherwise,
+        ];
         let reply = self.tmux.run(&[before, &[choice]].concat(), input, None)?;
-        Ok(reply.and_then(|reply| Some(reply.strip_prefix(REACHED)?.strip_prefix('\n')?.to_owned())))
+        Ok(reply
+            .and_then(|reply| Some(reply.strip_prefix(REACHED)?.strip_prefix('\n')?.to_owned())))
     }
 
     fn stamp(&self) -> String {

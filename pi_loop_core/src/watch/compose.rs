@@ -20,9 +20,17 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
     let settings = Settings::find(dir)?.filter(|_| state.mode.is_some());
     let secrets = Secrets::load(dir)?;
     let outcome = state.outcome().unwrap_or(otherwise);
-    let round = state.round(state.unread.last().map_or(state.round.number, |notice| notice.round));
+    let round = state.round(
+        state
+            .unread
+            .last()
+            .map_or(state.round.number, |notice| notice.round),
+    );
     let summary = Summary::since(state.summary, dir, &secrets);
-    let entry = |id: Option<u64>| id.map(|id| journal.entry(id).map(|entry| entry.record)).transpose();
+    let entry = |id: Option<u64>| {
+        id.map(|id| journal.entry(id).map(|entry| entry.record))
+            .transpose()
+    };
 
     let death = match entry(state.life.death)? {
         Some(Record::Exited(death)) => death,
@@ -37,33 +45,56 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         }
         _ => None,
     };
-    let spoke = state.unread.iter().rev().find(|notice| matches!(notice.kind, Kind::Idle | Kind::Error));
-    let message = spoke.and_then(|notice| notice.words).map(|id| journal.text(id)).transpose()?;
+    let spoke = state
+        .unread
+        .iter()
+        .rev()
+        .find(|notice| matches!(notice.kind, Kind::Idle | Kind::Error));
+    let message = spoke
+        .and_then(|notice| notice.words)
+        .map(|id| journal.text(id))
+        .transpose()?;
 
     let (mut changes, mut uncovered) = match entry(round.snapshot)? {
         Some(Record::Snapshot(snapshot)) => (snapshot.changes, snapshot.uncovered),
         // A turn that ends before its first snapshot has run no tool.
         _ => (state.mode().snapshots.then(Vec::new), Vec::new()),
     };
-    if matches!(outcome, Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout) {
+    if matches!(
+        outcome,
+        Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout
+    ) {
         changes = None;
     }
     let checks = match entry(round.verdict)? {
-        Some(Record::Checked { checks, uncovered: more, .. }) => {
+        Some(Record::Checked {
+            checks,
+            uncovered: more,
+            ..
+        }) => {
             uncovered.extend(more);
             checks
         }
         _ => {
             let commands = settings.iter().flat_map(|settings| &settings.checks);
             commands
-                .map(|command| Check { command: secrets.mask(command), passed: None, output: None })
+                .map(|command| Check {
+                    command: secrets.mask(command),
+                    passed: None,
+                    output: None,
+                })
                 .collect()
         }
     };
 
     let mut notes: Vec<String> = summary.note.into_iter().collect();
     if let Some(settings) = &settings {
-        notes.extend(settings.git.is_none().then(|| "no diff: the folder is not tracked by git".to_owned()));
+        notes.extend(
+            settings
+                .git
+                .is_none()
+                .then(|| "no diff: the folder is not tracked by git".to_owned()),
+        );
         notes.extend(neighbours::note(journal, settings));
     }
     let report = Report {
@@ -71,7 +102,13 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         outcome,
         round: (round.number > 0).then_some(round.number),
         seconds: round.began.map(|began| {
-            round.ended.unwrap_or_else(Timestamp::now).duration_since(began).as_secs().max(0).unsigned_abs()
+            round
+                .ended
+                .unwrap_or_else(Timestamp::now)
+                .duration_since(began)
+                .as_secs()
+                .max(0)
+                .unsigned_abs()
         }),
         state: state.worker_state(),
         doing: state.doing(),
@@ -89,10 +126,18 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         checks,
         violations: violations(journal)?,
         usage: round.usage,
-        worktree: settings.and_then(|settings| settings.worktree).map(|worktree| worktree.path),
+        worktree: settings
+            .and_then(|settings| settings.worktree)
+            .map(|worktree| worktree.path),
         notes,
     };
-    Ok((report, Record::Read { through: journal.offset(), summary: summary.stamp }))
+    Ok((
+        report,
+        Record::Read {
+            through: journal.offset(),
+            summary: summary.stamp,
+        },
+    ))
 }
 
 fn pings(journal: &Journal, notices: &[Notice]) -> Result<Vec<Ping>> {
@@ -100,7 +145,11 @@ fn pings(journal: &Journal, notices: &[Notice]) -> Result<Vec<Ping>> {
     for notice in notices {
         if let Kind::Ping { before_delivery } = notice.kind {
             let entry = journal.entry(notice.id)?;
-            pings.push(Ping { time: entry.time, message: entry.record.into_text(), before_delivery });
+            pings.push(Ping {
+                time: entry.time,
+                message: entry.record.into_text(),
+                before_delivery,
+            });
         }
     }
     Ok(pings)
@@ -110,10 +159,15 @@ fn violations(journal: &Journal) -> Result<Vec<Violation>> {
     let mut violations = Vec::new();
     for &id in &journal.view().violations {
         match journal.entry(id)?.record {
-            Record::Blocked { command } => violations.push(Violation { blocked: true, what: command }),
+            Record::Blocked { command } => violations.push(Violation {
+                blocked: true,
+                what: command,
+            }),
             Record::Snapshot(snapshot) => {
-                violations
-                    .extend(snapshot.findings.into_iter().map(|what| Violation { blocked: false, what }));
+                violations.extend(snapshot.findings.into_iter().map(|what| Violation {
+                    blocked: false,
+                    what,
+                }));
             }
             _ => {}
         }

@@ -114,7 +114,10 @@ impl Watcher {
 
     /// Watches every session under `root`, also those that are launched while it waits.
     pub fn any(root: impl Into<Utf8PathBuf>, mux: impl Multiplexer + 'static) -> Self {
-        Watcher { root: Some((root.into(), Arc::new(mux))), ..Watcher::new([]) }
+        Watcher {
+            root: Some((root.into(), Arc::new(mux))),
+            ..Watcher::new([])
+        }
     }
 
     /// Limits that override those with which the sessions were launched.
@@ -132,18 +135,27 @@ impl Watcher {
     /// Waits for the next thing to happen: what is unread now is only listed under [`Report::earlier`].
     #[must_use]
     pub fn skip_unread(self, skip_unread: bool) -> Self {
-        Watcher { skip_unread, ..self }
+        Watcher {
+            skip_unread,
+            ..self
+        }
     }
 
     /// Calls `progress` with each session's status, at each change and every few seconds while waiting.
     #[must_use]
     pub fn on_progress(self, progress: impl FnMut(&[Status]) + Send + 'static) -> Self {
-        Watcher { progress: Some(Box::new(progress)), ..self }
+        Watcher {
+            progress: Some(Box::new(progress)),
+            ..self
+        }
     }
 
     /// A handle with which another thread can end the wait.
     pub fn canceller(&self) -> Canceller {
-        Canceller { cancelled: self.cancelled.clone(), ringer: self.bell.ringer() }
+        Canceller {
+            cancelled: self.cancelled.clone(),
+            ringer: self.bell.ringer(),
+        }
     }
 
     /// Blocks until there is something to tell. What happened before the call counts.
@@ -161,7 +173,10 @@ impl Watcher {
                 (rung, full_look) = (Rung::for_all(), Instant::now() + self.bell.recheck());
             }
             let mut gone = Vec::new();
-            for watched in all.iter_mut().filter(|watched| rung.concerns(watched.dir())) {
+            for watched in all
+                .iter_mut()
+                .filter(|watched| rung.concerns(watched.dir()))
+            {
                 match self.look(watched) {
                     Ok(again) => full_look = full_look.min(Instant::now() + again.min(TIMEOUT)),
                     // Among all sessions, one that is purged after its death was read is no loss.
@@ -173,13 +188,23 @@ impl Watcher {
             }
             all.retain(|watched| !gone.iter().any(|path| path == watched.dir().path()));
             if all.is_empty() {
-                return Err(Error::NoSessions { root: self.root.map(|(root, _)| root).unwrap_or_default() });
+                return Err(Error::NoSessions {
+                    root: self.root.map(|(root, _)| root).unwrap_or_default(),
+                });
             }
 
-            let timeouts = all.iter().map(|watched| self.limits_of(watched).timeout.unwrap_or(TIMEOUT));
-            let timeout = timeouts.filter(|timeout| !timeout.is_zero()).min().unwrap_or(Duration::MAX);
+            let timeouts = all
+                .iter()
+                .map(|watched| self.limits_of(watched).timeout.unwrap_or(TIMEOUT));
+            let timeout = timeouts
+                .filter(|timeout| !timeout.is_zero())
+                .min()
+                .unwrap_or(Duration::MAX);
             let left = timeout.saturating_sub(start.elapsed());
-            if all.iter().any(|watched| watched.observer.journal.view().should_wake()) {
+            if all
+                .iter()
+                .any(|watched| watched.observer.journal.view().should_wake())
+            {
                 return self.wake(
                     all,
                     |watched| watched.observer.journal.view().should_wake(),
@@ -192,16 +217,21 @@ impl Watcher {
             }
             if let Some(progress) = &mut self.progress {
                 progress(
-                    &all.iter().map(|watched| Status::of(&watched.observer)).collect::<Result<Vec<_>>>()?,
+                    &all.iter()
+                        .map(|watched| Status::of(&watched.observer))
+                        .collect::<Result<Vec<_>>>()?,
                 );
             }
-            rung = self.bell.wait(left.min(full_look.saturating_duration_since(Instant::now())));
+            rung = self
+                .bell
+                .wait(left.min(full_look.saturating_duration_since(Instant::now())));
         }
     }
 
     /// Starts to watch the sessions that are not watched yet.
     fn admit(&mut self, all: &mut Vec<Watched>) -> Result<()> {
-        let is_known = |all: &[Watched], dir: &StateDir| all.iter().any(|watched| watched.dir() == dir);
+        let is_known =
+            |all: &[Watched], dir: &StateDir| all.iter().any(|watched| watched.dir() == dir);
         if let Some((root, mux)) = &self.root {
             self.sessions = Session::under(root, mux, |dir| !is_known(all, dir))?;
         }
@@ -219,7 +249,11 @@ impl Watcher {
             }
             observer.start_waiting();
             let _watching = Lock::shared(&dir.lock(Guarded::Watchers))?;
-            all.push(Watched { observer, settings: Settings::find(dir)?, _watching });
+            all.push(Watched {
+                observer,
+                settings: Settings::find(dir)?,
+                _watching,
+            });
         }
         self.skip_unread = false;
         Ok(())
@@ -235,7 +269,11 @@ impl Watcher {
         }
         let limit = self.limits_of(watched).stall;
         let journal = &mut watched.observer.journal;
-        let mut again = if watched.observer.launching { QUICK_RECHECK } else { Duration::MAX };
+        let mut again = if watched.observer.launching {
+            QUICK_RECHECK
+        } else {
+            Duration::MAX
+        };
         if let Some((stall, limit)) = journal.state().possible_stall(limit)
             && let Some((pulse, silence)) = bridge::pulse(journal.dir())
         {
@@ -257,10 +295,18 @@ impl Watcher {
     }
 
     /// Reports on the chosen sessions, as `otherwise` where nothing is unread.
-    fn wake(self, all: Vec<Watched>, chosen: impl Fn(&Watched) -> bool, otherwise: Outcome) -> Result<Wake> {
+    fn wake(
+        self,
+        all: Vec<Watched>,
+        chosen: impl Fn(&Watched) -> bool,
+        otherwise: Outcome,
+    ) -> Result<Wake> {
         // First, so that the kernel lets go of the watches while the reports are made.
         drop(self);
-        let mut wake = Wake { reports: Vec::new(), marks: Vec::new() };
+        let mut wake = Wake {
+            reports: Vec::new(),
+            marks: Vec::new(),
+        };
         for watched in all.into_iter().filter(chosen) {
             let (report, mark) = compose::report(&watched.observer, otherwise)?;
             wake.reports.push(report);
@@ -273,7 +319,11 @@ impl Watcher {
 impl Session {
     /// Blocks until there is something to tell, and marks it read. [`Watcher`] has more choices.
     pub fn watch(&self) -> Result<Report> {
-        Watcher::new([self.clone()]).wait()?.mark_read()?.pop().ok_or(Error::Cancelled)
+        Watcher::new([self.clone()])
+            .wait()?
+            .mark_read()?
+            .pop()
+            .ok_or(Error::Cancelled)
     }
 }
 

@@ -36,19 +36,27 @@ pub struct Rig {
 /// A program under `target/tools`.
 pub fn tool(path: &str) -> Utf8PathBuf {
     let path = Utf8Path::new(PROJECT).join("target/tools").join(path);
-    assert!(path.exists(), "{path} is missing: run tests/run, which installs it");
+    assert!(
+        path.exists(),
+        "{path} is missing: run tests/run, which installs it"
+    );
     path
 }
 
 /// A program on this machine's PATH.
 pub fn installed(name: &str) -> Utf8PathBuf {
-    let found =
-        env::var("PATH").unwrap().split(':').map(|dir| Utf8Path::new(dir).join(name)).find(|p| p.is_file());
+    let found = env::var("PATH")
+        .unwrap()
+        .split(':')
+        .map(|dir| Utf8Path::new(dir).join(name))
+        .find(|p| p.is_file());
     found.unwrap_or_else(|| panic!("the tests need {name} on PATH"))
 }
 
 pub fn binaries() -> &'static Utf8Path {
-    Utf8Path::new(env!("CARGO_BIN_EXE_pi-loop")).parent().unwrap()
+    Utf8Path::new(env!("CARGO_BIN_EXE_pi-loop"))
+        .parent()
+        .unwrap()
 }
 
 #[track_caller]
@@ -59,7 +67,9 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+        thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+        );
     }
 }
 
@@ -73,7 +83,12 @@ pub fn quote(text: &str) -> String {
 
 /// The `field` of each object in a JSON array, as text.
 pub fn each(array: &Value, field: &str) -> Vec<String> {
-    array.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap().to_owned()).collect()
+    array
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item[field].as_str().unwrap().to_owned())
+        .collect()
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
@@ -94,12 +109,24 @@ impl Rig {
     /// The repo is an empty folder, not yet in git. `../brief.md` is a brief.
     pub fn new() -> Rig {
         // Not in TMPDIR, which can be too long for a socket's path.
-        let scratch = tempfile::Builder::new().prefix("pi-loop.").tempdir_in("/tmp").unwrap();
-        let top = Utf8Path::from_path(scratch.path()).unwrap().canonicalize_utf8().unwrap();
-        let [home, root, repo, bin, tmp] = ["home", "state", "repo", "bin", "tmp"].map(|name| top.join(name));
-        [&home, &root, &repo, &bin, &tmp].iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        let scratch = tempfile::Builder::new()
+            .prefix("pi-loop.")
+            .tempdir_in("/tmp")
+            .unwrap();
+        let top = Utf8Path::from_path(scratch.path())
+            .unwrap()
+            .canonicalize_utf8()
+            .unwrap();
+        let [home, root, repo, bin, tmp] =
+            ["home", "state", "repo", "bin", "tmp"].map(|name| top.join(name));
+        [&home, &root, &repo, &bin, &tmp]
+            .iter()
+            .for_each(|dir| fs::create_dir(dir).unwrap());
         let env = [
-            ("PATH", format!("{bin}:{}:{PROJECT}/tests/scripts:/usr/bin:/bin", binaries())),
+            (
+                "PATH",
+                format!("{bin}:{}:{PROJECT}/tests/scripts:/usr/bin:/bin", binaries()),
+            ),
             ("HOME", home.to_string()),
             ("TMPDIR", tmp.to_string()),
             ("TMUX_TMPDIR", top.to_string()),
@@ -111,7 +138,15 @@ impl Rig {
             ("TERM", "xterm-256color".into()),
         ];
         let env = env.map(|(name, value)| (name.to_owned(), value)).into();
-        let rig = Rig { top, home, root, repo, env, model: Model::start(), _scratch: scratch };
+        let rig = Rig {
+            top,
+            home,
+            root,
+            repo,
+            env,
+            model: Model::start(),
+            _scratch: scratch,
+        };
         rig.link("node", &tool("bin/node"));
         rig.link("pi", &tool("npm/node_modules/.bin/pi"));
         rig.link("tmux", &installed("tmux"));
@@ -121,7 +156,10 @@ impl Rig {
             "~/.gitconfig",
             "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n",
         );
-        rig.write("~/.myserver/deepseek.env", &format!("DEEPSEEK_API_KEY={KEY}\n"));
+        rig.write(
+            "~/.myserver/deepseek.env",
+            &format!("DEEPSEEK_API_KEY={KEY}\n"),
+        );
         rig.pi_model(json!({ "id": "scripted" }));
         rig.pi_settings(json!({}));
         rig
@@ -137,7 +175,10 @@ impl Rig {
     pub fn pi_model(&self, model: Value) {
         let url = format!("http://127.0.0.1:{}/v1", self.model.port);
         let provider = json!({ "baseUrl": url, "api": "openai-completions", "apiKey": "$DEEPSEEK_API_KEY", "models": [model] });
-        self.write("~/.pi/agent/models.json", &json!({ "providers": { "scripted": provider } }).to_string());
+        self.write(
+            "~/.pi/agent/models.json",
+            &json!({ "providers": { "scripted": provider } }).to_string(),
+        );
     }
 
     pub fn pi_settings(&self, mut settings: Value) {
@@ -149,7 +190,8 @@ impl Rig {
 
     /// From the repo, or from HOME after `~/`.
     pub fn path(&self, path: &str) -> Utf8PathBuf {
-        path.strip_prefix("~/").map_or_else(|| self.repo.join(path), |rest| self.home.join(rest))
+        path.strip_prefix("~/")
+            .map_or_else(|| self.repo.join(path), |rest| self.home.join(rest))
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -171,13 +213,23 @@ impl Rig {
         // Copied by another process: a file that this one has open for writing cannot be run while any
         // other test's child is between fork and exec.
         self.write("../tmp/program", &format!("#!/bin/bash\n{script}\n"));
-        fs::set_permissions(self.path("../tmp/program"), fs::Permissions::from_mode(0o755)).unwrap();
-        self.ok(&format!("rm -f ../bin/{name} && cp -p ../tmp/program ../bin/{name}"));
+        fs::set_permissions(
+            self.path("../tmp/program"),
+            fs::Permissions::from_mode(0o755),
+        )
+        .unwrap();
+        self.ok(&format!(
+            "rm -f ../bin/{name} && cp -p ../tmp/program ../bin/{name}"
+        ));
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(&self.env).current_dir(&self.repo).stdin(Stdio::null());
+        command
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(&self.repo)
+            .stdin(Stdio::null());
         command
     }
 
@@ -189,7 +241,9 @@ impl Rig {
 
     /// Runs a shell line in the repo.
     pub fn run(&self, line: &str) -> Assert {
-        assert_cmd::Command::from_std(self.shell(line)).timeout(DEADLINE * 2).assert()
+        assert_cmd::Command::from_std(self.shell(line))
+            .timeout(DEADLINE * 2)
+            .assert()
     }
 
     #[track_caller]
@@ -206,19 +260,33 @@ impl Rig {
     /// Expects exit 1 and `cause` on standard error, and returns that.
     #[track_caller]
     pub fn fails(&self, line: &str, cause: &str) -> String {
-        String::from_utf8_lossy(&self.run(line).code(1).stderr(contains(cause)).get_output().stderr)
-            .into_owned()
+        String::from_utf8_lossy(
+            &self
+                .run(line)
+                .code(1)
+                .stderr(contains(cause))
+                .get_output()
+                .stderr,
+        )
+        .into_owned()
     }
 
     #[track_caller]
     pub fn eventually(&self, line: &str) {
-        until(line, || self.run(line).get_output().status.success().then_some(()));
+        until(line, || {
+            self.run(line).get_output().status.success().then_some(())
+        });
     }
 
     /// Starts a shell line, which replaces its shell.
     pub fn spawn(&self, line: &str) -> Child {
         let mut shell = self.shell(&format!("exec {line}"));
-        shell.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        shell
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// Launches the real pi as `fix`, on a model that will give `replies`.
@@ -231,7 +299,10 @@ impl Rig {
     /// Launches a shell script as a plain worker.
     #[track_caller]
     pub fn plain(&self, session: &str, flags: &str, script: &str) -> String {
-        self.ok(&format!("pi-launch {session} ../brief.md {flags} --worker bash -- -c {}", quote(script)))
+        self.ok(&format!(
+            "pi-launch {session} ../brief.md {flags} --worker bash -- -c {}",
+            quote(script)
+        ))
     }
 
     /// Launches a plain worker that runs each line that it is sent, and then pings.
@@ -247,7 +318,11 @@ impl Rig {
     /// Has a puppet run `line` as a round, and returns the report.
     #[track_caller]
     pub fn round(&self, session: &str, line: &str) -> Value {
-        json_lines(&self.ok(&format!("pi-loop send {session} {} --wait --json", quote(line)))).remove(1)
+        json_lines(&self.ok(&format!(
+            "pi-loop send {session} {} --wait --json",
+            quote(line)
+        )))
+        .remove(1)
     }
 
     /// The one report of `pi-watch --json`.
@@ -271,7 +346,10 @@ impl Rig {
 
     #[track_caller]
     pub fn assert_quiet(&self, session: &str) {
-        assert_eq!(self.watch(124, &format!("{session} --timeout 0.3"))["outcome"], "timeout");
+        assert_eq!(
+            self.watch(124, &format!("{session} --timeout 0.3"))["outcome"],
+            "timeout"
+        );
     }
 
     pub fn status(&self, session: &str) -> Value {
@@ -288,7 +366,10 @@ impl Rig {
 
     #[track_caller]
     pub fn await_screen(&self, session: &str, text: &str) {
-        self.eventually(&format!("tmux capture-pane -pJ -t ={session}: | grep -cF -- {}", quote(text)));
+        self.eventually(&format!(
+            "tmux capture-pane -pJ -t ={session}: | grep -cF -- {}",
+            quote(text)
+        ));
     }
 
     /// Types as a person would, and waits until it shows.
@@ -298,18 +379,25 @@ impl Rig {
     }
 
     pub fn keeper(&self, session: &str) -> u32 {
-        self.ok(&format!("tmux display -p -t ={session}: '#{{pane_pid}}'")).trim().parse().unwrap()
+        self.ok(&format!("tmux display -p -t ={session}: '#{{pane_pid}}'"))
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     pub fn worker(&self, session: &str) -> u32 {
-        self.ok(&format!("pgrep -o -P {}", self.keeper(session))).trim().parse().unwrap()
+        self.ok(&format!("pgrep -o -P {}", self.keeper(session)))
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     /// The living processes that this rig started, known by their HOME: id and command line.
     pub fn processes(&self) -> Vec<(u32, String)> {
         let mark = format!("HOME={}\0", self.home);
         let read = |pid: u32, file: &str| {
-            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
+                .into_owned()
         };
         let pids = fs::read_dir("/proc")
             .unwrap()
@@ -321,7 +409,9 @@ impl Rig {
     }
 
     pub fn runs(&self, command: &str) -> bool {
-        self.processes().iter().any(|(_, line)| line.starts_with(command))
+        self.processes()
+            .iter()
+            .any(|(_, line)| line.starts_with(command))
     }
 }
 
@@ -338,7 +428,10 @@ impl Drop for Rig {
         if thread::panicking() {
             let evidence = "for s in $(ls ../state); do tail -n 80 ../state/$s/pi-loop.jsonl | grep . | cut -c 20-300; \
                 tmux capture-pane -p -t =$s: | grep '[a-z]'; done 2>&1 | head -n 120";
-            eprintln!("{}", String::from_utf8_lossy(&self.run(evidence).get_output().stdout));
+            eprintln!(
+                "{}",
+                String::from_utf8_lossy(&self.run(evidence).get_output().stdout)
+            );
         }
         for _ in 0..200 {
             let left = self.processes();

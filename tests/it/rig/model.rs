@@ -65,10 +65,16 @@ impl Request {
     pub fn texts(&self, role: &str) -> Vec<String> {
         let messages = self.body["messages"].as_array().into_iter().flatten();
         let text = |content: &Value| match content {
-            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            Value::Array(parts) => parts
+                .iter()
+                .filter_map(|part| part["text"].as_str())
+                .collect(),
             other => other.as_str().unwrap_or_default().to_owned(),
         };
-        messages.filter(|message| message["role"] == role).map(|message| text(&message["content"])).collect()
+        messages
+            .filter(|message| message["role"] == role)
+            .map(|message| text(&message["content"]))
+            .collect()
     }
 
     pub fn mentions(&self, text: &str) -> bool {
@@ -77,7 +83,9 @@ impl Request {
 
     /// False for a request on the side, such as a compaction's.
     pub fn is_turn(&self) -> bool {
-        self.body["tools"].as_array().is_some_and(|tools| !tools.is_empty())
+        self.body["tools"]
+            .as_array()
+            .is_some_and(|tools| !tools.is_empty())
     }
 }
 
@@ -101,10 +109,18 @@ impl Model {
     pub fn start() -> Model {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let model = Model { port, shared: Arc::default(), closed: Arc::default() };
+        let model = Model {
+            port,
+            shared: Arc::default(),
+            closed: Arc::default(),
+        };
         let (shared, closed) = (model.shared.clone(), model.closed.clone());
         thread::spawn(move || {
-            for stream in listener.incoming().flatten().take_while(|_| !closed.load(Ordering::SeqCst)) {
+            for stream in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !closed.load(Ordering::SeqCst))
+            {
                 let shared = shared.clone();
                 thread::spawn(move || serve(stream, &shared));
             }
@@ -127,7 +143,12 @@ impl Model {
     /// Waits for the request with this number, counted from 1.
     pub fn request(&self, number: usize) -> Request {
         super::until(&format!("request {number}"), || {
-            self.shared.lock().unwrap().requests.get(number - 1).cloned()
+            self.shared
+                .lock()
+                .unwrap()
+                .requests
+                .get(number - 1)
+                .cloned()
         })
     }
 
@@ -161,8 +182,11 @@ impl Drop for Model {
 fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let mut reader = BufReader::new(stream.try_clone()?);
-    let head: Vec<String> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     let header = |name: &str| {
         let found = head
             .iter()
@@ -182,7 +206,10 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
         let ruled = shared.rule.as_ref().and_then(|rule| rule(&request));
         let reply = ruled.or_else(|| request.is_turn().then(|| shared.script.pop_front())?);
         shared.requests.push(request);
-        (reply.unwrap_or(say("ok")), format!("call_{}", shared.requests.len()))
+        (
+            reply.unwrap_or(say("ok")),
+            format!("call_{}", shared.requests.len()),
+        )
     };
     while let Reply::After(gate, then) = reply {
         gate.wait();
@@ -195,8 +222,14 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
             "HTTP/1.1 {status} Failed\r\nconnection: close\r\ncontent-type: application/json\r\n\r\n{body}"
         );
     }
-    stream.write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n")?;
-    if head[0].contains("/messages") { anthropic(stream, reply, &id) } else { openai(stream, reply, &id) }
+    stream.write_all(
+        b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n",
+    )?;
+    if head[0].contains("/messages") {
+        anthropic(stream, reply, &id)
+    } else {
+        openai(stream, reply, &id)
+    }
 }
 
 fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
@@ -216,9 +249,15 @@ fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
         })?,
         Reply::Fail(..) | Reply::After(..) => unreachable!(),
     }
-    let reason = if matches!(reply, Reply::Call(..)) { "tool_calls" } else { "stop" };
+    let reason = if matches!(reply, Reply::Call(..)) {
+        "tool_calls"
+    } else {
+        "stop"
+    };
     let usage = json!({ "prompt_tokens": 900, "completion_tokens": 100 });
-    send(json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }], "usage": usage }))?;
+    send(
+        json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }], "usage": usage }),
+    )?;
     stream.write_all(b"data: [DONE]\n\n")
 }
 
@@ -229,9 +268,11 @@ fn anthropic(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
             json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
             "tool_use",
         ),
-        Reply::Say(text) => {
-            (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": text }), "end_turn")
-        }
+        Reply::Say(text) => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": text }),
+            "end_turn",
+        ),
         _ => unreachable!(),
     };
     let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
@@ -245,5 +286,11 @@ fn anthropic(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
         json!({ "type": "message_stop" }),
     ]
     .iter()
-    .try_for_each(|event| write!(stream, "event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()))
+    .try_for_each(|event| {
+        write!(
+            stream,
+            "event: {}\ndata: {event}\n\n",
+            event["type"].as_str().unwrap()
+        )
+    })
 }

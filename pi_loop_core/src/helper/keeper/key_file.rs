@@ -38,18 +38,35 @@ pub(super) fn source(path: &Utf8Path) -> Result<Variables> {
     let what = format!("the key file {path}");
     let file = File::open(path).cannot("read the key file", path)?;
     let script = text::as_typed(&text::read_text(file, &what)?) + "\n";
-    let output = program::run(Command::new("/bin/sh").args(["-c", SOURCE]), script.as_bytes(), None);
+    let output = program::run(
+        Command::new("/bin/sh").args(["-c", SOURCE]),
+        script.as_bytes(),
+        None,
+    );
     let output = output.map_err(|error| Error::program("sh", error))?;
     if !output.status.success() || output.stdout.is_empty() {
-        let line = String::from_utf8_lossy(&output.stderr).lines().last().unwrap_or("1").to_owned();
+        let line = String::from_utf8_lossy(&output.stderr)
+            .lines()
+            .last()
+            .unwrap_or("1")
+            .to_owned();
         let remedy = "it must be NAME=value, with no space around `=` and each quote closed, or a command that succeeds in sh";
-        return Err(Error::input(what, format!("is broken at line {line}; {remedy}")));
+        return Err(Error::input(
+            what,
+            format!("is broken at line {line}; {remedy}"),
+        ));
     }
     let (mut variables, _) = environment::parse(&output.stdout[..]).cannot("source", path)?;
     variables.retain(|name, value| {
-        let is_the_shells = ["_", "SHLVL", "PWD", "OLDPWD"].iter().any(|own| name == own);
+        let is_the_shells = ["_", "SHLVL", "PWD", "OLDPWD"]
+            .iter()
+            .any(|own| name == own);
         let assignment = format!("{}=", name.display());
-        let is_assigned = || script.split_whitespace().any(|word| word.starts_with(&assignment));
+        let is_assigned = || {
+            script
+                .split_whitespace()
+                .any(|word| word.starts_with(&assignment))
+        };
         !is_the_shells && (std::env::var_os(name).as_ref() != Some(value) || is_assigned())
     });
     Ok(variables)

@@ -65,18 +65,32 @@ pub(super) fn run(dir: &StateDir, mux: &dyn Multiplexer, helper: PathBuf) -> Res
     let journal = Journal::open(dir)?;
     let terminal = journal.state().life.terminal.clone();
     let terminal = terminal.filter(|terminal| terminal.pid == std::process::id());
-    let terminal =
-        terminal.ok_or_else(|| Error::program("the multiplexer", "it named another terminal leader"))?;
+    let terminal = terminal
+        .ok_or_else(|| Error::program("the multiplexer", "it named another terminal leader"))?;
     let (settings, secrets) = (Settings::load(dir)?, Secrets::load(dir)?);
     let duties = Duties::after(journal.offset());
-    let mut keeper = Keeper { journal, settings, secrets, mux, terminal, helper, duties };
+    let mut keeper = Keeper {
+        journal,
+        settings,
+        secrets,
+        mux,
+        terminal,
+        helper,
+        duties,
+    };
 
-    let started = keeper.read_key().and_then(|key| Ok((listen(&bell)?, keeper.start_worker(key)?)));
+    let started = keeper
+        .read_key()
+        .and_then(|key| Ok((listen(&bell)?, keeper.start_worker(key)?)));
     match started {
         Ok((must_go, worker)) => keeper.keep(worker, &bell, &must_go),
         Err(error) => {
             let failure = Some(keeper.secrets.mask(&error.to_string()));
-            keeper.journal.record(Record::Exited(Death { failure, at_once: true, ..Death::default() }))?;
+            keeper.journal.record(Record::Exited(Death {
+                failure,
+                at_once: true,
+                ..Death::default()
+            }))?;
             keeper.do_duties()
         }
     }
@@ -101,7 +115,13 @@ fn listen(bell: &Bell) -> Result<Arc<AtomicBool>> {
 impl Keeper<'_> {
     fn read_key(&mut self) -> Result<Variables> {
         env::set_current_dir(&self.settings.workdir).cannot("enter", &self.settings.workdir)?;
-        let key = self.settings.key_file.as_deref().map(key_file::source).transpose()?.unwrap_or_default();
+        let key = self
+            .settings
+            .key_file
+            .as_deref()
+            .map(key_file::source)
+            .transpose()?
+            .unwrap_or_default();
         secret(&key).for_each(|(_, value)| self.secrets.add(value));
         self.secrets.save(self.journal.dir())?;
         Ok(key)
@@ -111,16 +131,29 @@ impl Keeper<'_> {
         let secret_names: Vec<String> = secret(&key).map(|(name, _)| name).collect();
         let mut variables: Variables = env::vars_os().chain(key).collect();
         environment::put_guard_first(&mut variables, self.journal.dir());
-        let (name, arguments) = self.settings.command.split_first().map_or(("", &[][..]), |(n, a)| (n, a));
+        let (name, arguments) = self
+            .settings
+            .command
+            .split_first()
+            .map_or(("", &[][..]), |(n, a)| (n, a));
         let program = program::find(name, &environment::path_of(&variables));
         let mut worker = Command::new(program.unwrap_or_else(|| name.into()));
         worker.env_clear().envs(variables);
         if self.settings.plain {
             worker.args(arguments).arg(self.take_first_prompt()?);
         } else {
-            bridge::attach(&mut worker, arguments, &self.journal, &self.settings, secret_names)?;
+            bridge::attach(
+                &mut worker,
+                arguments,
+                &self.journal,
+                &self.settings,
+                secret_names,
+            )?;
         }
-        let pid = worker.spawn().cannot("run the worker", self.settings.command.join(" "))?.id();
+        let pid = worker
+            .spawn()
+            .cannot("run the worker", self.settings.command.join(" "))?
+            .id();
         // It runs: from here on nothing but its death may end us.
         let _ = self.journal.record(Record::Started);
         Ok(pid)
@@ -158,7 +191,10 @@ impl Keeper<'_> {
                 self.note_exit_of(pid);
             }
             if must_go && worker.is_none() && self.journal.state().checks.due.is_some() {
-                let _ = self.journal.record(Record::Exited(Death { at_once: true, ..Death::default() }));
+                let _ = self.journal.record(Record::Exited(Death {
+                    at_once: true,
+                    ..Death::default()
+                }));
             }
             // While the worker lives, a duty that fails (a full disk, say) is tried again.
             let done = self.do_duties();
@@ -173,13 +209,20 @@ impl Keeper<'_> {
     fn with_descendants(&self, action: impl FnOnce(&Sweep) -> Listing) -> Listing {
         let mark = environment::mark(&self.settings);
         let marked = (!cfg!(target_os = "linux")).then_some(mark.as_str());
-        action(&Sweep { children: true, marked, spare: &self.settings.spare, spare_pid: self.checks_pid() })
+        action(&Sweep {
+            children: true,
+            marked,
+            spare: &self.settings.spare,
+            spare_pid: self.checks_pid(),
+        })
     }
 
     fn end(&self, worker: u32) -> LastLook {
         // Looked at first, because pi ends its own commands and clears its screen as it goes.
-        let mut look =
-            LastLook { screen: self.screen(), descendants: self.with_descendants(|sweep| sweep.find()) };
+        let mut look = LastLook {
+            screen: self.screen(),
+            descendants: self.with_descendants(|sweep| sweep.find()),
+        };
         look.descendants.remove(&worker);
         processes::signal(worker, Signal::TERM);
         if !processes::ends_within(worker, GRACE) {
@@ -190,15 +233,27 @@ impl Keeper<'_> {
     }
 
     fn bury(&mut self, status: WaitStatus, look: LastLook, at_once: bool) {
-        let LastLook { screen, mut descendants } = look;
+        let LastLook {
+            screen,
+            mut descendants,
+        } = look;
         // Before the closing snapshot: a command that outlives pi goes on editing the repository.
         descendants.extend(self.with_descendants(|sweep| sweep.run()));
         let ended = self.secrets.mask_commands(descendants.into_values());
-        let exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
+        let exit = status
+            .exit_status()
+            .map(Exit::Code)
+            .or(status.terminating_signal().map(Exit::Signal));
         let screen = screen.or_else(|| self.screen());
         // A script's last ping belongs before its death.
         let _ = PingProtocol::reconcile(&mut self.journal);
-        let _ = self.journal.record(Record::Exited(Death { exit, screen, ended, failure: None, at_once }));
+        let _ = self.journal.record(Record::Exited(Death {
+            exit,
+            screen,
+            ended,
+            failure: None,
+            at_once,
+        }));
     }
 
     fn screen(&self) -> Option<String> {
@@ -209,6 +264,8 @@ impl Keeper<'_> {
 
 /// The names and values that are to be masked.
 fn secret(key: &Variables) -> impl Iterator<Item = (String, &[u8])> {
-    let long = key.iter().filter(|(_, value)| value.to_string_lossy().chars().count() >= MIN_CHARS);
+    let long = key
+        .iter()
+        .filter(|(_, value)| value.to_string_lossy().chars().count() >= MIN_CHARS);
     long.map(|(name, value)| (name.display().to_string(), value.as_bytes()))
 }

@@ -18,7 +18,10 @@ pub(super) struct Checking {
 
 impl Keeper<'_> {
     pub fn checks_pid(&self) -> Option<u32> {
-        self.duties.checks.as_ref().map(|checking| checking.run.pid())
+        self.duties
+            .checks
+            .as_ref()
+            .map(|checking| checking.run.pid())
     }
 
     pub fn note_exit_of(&mut self, pid: u32) {
@@ -45,16 +48,31 @@ impl Keeper<'_> {
     }
 
     pub fn run_checks(&mut self) -> Result<()> {
-        let Some(of) = self.journal.state().checks.due else { return Ok(()) };
-        if let Some(Checking { run, before, .. }) = self.duties.checks.take_if(|checking| checking.has_ended)
+        let Some(of) = self.journal.state().checks.due else {
+            return Ok(());
+        };
+        if let Some(Checking { run, before, .. }) =
+            self.duties.checks.take_if(|checking| checking.has_ended)
         {
-            let uncovered = before.map(|before| self.close_span_as(before)).transpose()?;
+            let uncovered = before
+                .map(|before| self.close_span_as(before))
+                .transpose()?;
             return self.record_verdict(of, run.results(), uncovered.unwrap_or_default());
         } else if self.duties.checks.is_none() {
             let before = self.snapshot(Edge::Within);
-            before.clone().map(|before| self.journal.append(Record::Snapshot(before))).transpose()?;
+            before
+                .clone()
+                .map(|before| self.journal.append(Record::Snapshot(before)))
+                .transpose()?;
             match Run::start(&self.helper, self.journal.dir(), None) {
-                Ok(run) => self.duties.checks = Some(Checking { run, of, has_ended: false, before }),
+                Ok(run) => {
+                    self.duties.checks = Some(Checking {
+                        run,
+                        of,
+                        has_ended: false,
+                        before,
+                    })
+                }
                 Err(error) => return self.record_verdict(of, Err(error), Vec::new()),
             }
         }
@@ -69,9 +87,15 @@ impl Keeper<'_> {
     /// Ends the span with the tree from `before` the checks, and names the files that have changed since. The
     /// worker may have gone on editing, and its edits cannot be told from the checks'.
     fn close_span_as(&self, before: Snapshot) -> Result<Vec<String>> {
-        let Some(now) = self.snapshot(Edge::Close) else { return Ok(Vec::new()) };
+        let Some(now) = self.snapshot(Edge::Close) else {
+            return Ok(Vec::new());
+        };
         let since = Vec::from_iter(before.tree.clone().zip(now.tree.clone()));
-        let touched = self.settings.store(self.journal.dir())?.changes(&since).unwrap_or_default();
+        let touched = self
+            .settings
+            .store(self.journal.dir())?
+            .changes(&since)
+            .unwrap_or_default();
         self.journal.append(Record::Snapshot(Snapshot {
             tree: before.tree,
             changes: before.changes,
@@ -83,27 +107,56 @@ impl Keeper<'_> {
             .collect())
     }
 
-    fn record_verdict(&mut self, of: Id, results: Result<Vec<Check>>, uncovered: Vec<String>) -> Result<()> {
+    fn record_verdict(
+        &mut self,
+        of: Id,
+        results: Result<Vec<Check>>,
+        uncovered: Vec<String>,
+    ) -> Result<()> {
         let may_fix = self.journal.state().may_fix(self.settings.fixes);
-        let fix = results.as_deref().ok().filter(|_| may_fix).and_then(fix_request);
+        let fix = results
+            .as_deref()
+            .ok()
+            .filter(|_| may_fix)
+            .and_then(fix_request);
         let checks = results.unwrap_or_else(|error| {
             let (passed, output) = (Some(false), Some(error.to_string()));
-            let commands = self.settings.checks.iter().map(|command| self.secrets.mask(command));
-            commands.map(|command| Check { command, passed, output: output.clone() }).collect()
+            let commands = self
+                .settings
+                .checks
+                .iter()
+                .map(|command| self.secrets.mask(command));
+            commands
+                .map(|command| Check {
+                    command,
+                    passed,
+                    output: output.clone(),
+                })
+                .collect()
         });
-        self.journal.record(Record::Checked { of, checks, fix, uncovered }).map(drop)
+        self.journal
+            .record(Record::Checked {
+                of,
+                checks,
+                fix,
+                uncovered,
+            })
+            .map(drop)
     }
 }
 
 /// What to tell the worker, if a check failed.
 fn fix_request(checks: &[Check]) -> Option<String> {
-    let failures = checks.iter().filter(|check| check.passed == Some(false)).map(|check| {
-        format!(
-            "The check `{}` failed:\n\n{}\n\n",
-            check.command,
-            check.output.as_deref().unwrap_or_default()
-        )
-    });
+    let failures = checks
+        .iter()
+        .filter(|check| check.passed == Some(false))
+        .map(|check| {
+            format!(
+                "The check `{}` failed:\n\n{}\n\n",
+                check.command,
+                check.output.as_deref().unwrap_or_default()
+            )
+        });
     let failures: String = failures.collect();
     (!failures.is_empty())
         .then(|| failures + "Mend the cause, not the check. Then write the summary and ping again.")

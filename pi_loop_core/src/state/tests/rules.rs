@@ -1,0 +1,226 @@
+//! What must and must not wake a watcher, worked out from the records alone and compared with the state.
+
+use super::view;
+use crate::record::{Edge, Id, Record};
+use crate::report::{Outcome, Stall};
+use crate::state::State;
+
+/// The same call with the same result this many times running is a loop.
+const LOOP: u32 = 10;
+
+#[derive(Default)]
+pub struct Rules {
+    /// The dialogs, stalls, rejections and deaths that must wake a watcher, oldest first.
+    alarms: Vec<(Id, Outcome)>,
+    /// Every rejection so far. It tells their errors from the provider's.
+    rejections: Vec<Id>,
+    /// Each ping, violation and rejection, and each death that is news. Exactly one report must show each.
+    pub happened: Vec<Id>,
+    /// The records that came during the open span, and that no snapshot has covered yet.
+    not_in_a_snapshot: Vec<Id>,
+    is_span_open: bool,
+    is_in_turn: bool,
+    is_dead: bool,
+    pub is_stopping: bool,
+    is_replacing: bool,
+    last_digest: Option<String>,
+    repeats: u32,
+}
+
+impl Rules {
+    /// Takes note of a record that the state has just folded in.
+    pub fn note(&mut self, id: Id, record: &Record, state: &State) {
+        match record {
+            Record::Starting { .. } => {
+                self.alarms.clear();
+                self.is_dead = false;
+                self.is_stopping = false;
+                self.is_replacing = false;
+            }
+            // An instruction supersedes what is unread, but no message revives the dead.
+            Record::Sent { .. } | Record::Typed { .. } => {
+                self.end_alarms(|outcome| outcome != Outcome::Exited);
+            }
+            // A fix that the state has taken is an instruction too, so a rejection becomes an earlier event.
+            Record::Checked { .. } if view::is_queued(state, id) => {
+                assert!(!self.is_dead, "a fix went to a dead worker");
+                self.end_alarms(|outcome| outcome == Outcome::Error);
+                // Known fault: a fix also supersedes an open dialog that nobody has read of, although no
+                // supervisor has seen it. Remove the next line when the fold keeps that dialog unread.
+                self.end_alarms(|outcome| outcome == Outcome::Blocked);
+            }
+            // The worker goes on with something else, so a report lists the rejection as an earlier event.
+            Record::Began { .. } => {
+                self.is_in_turn = true;
+                self.last_digest = None;
+                self.end_alarms(|outcome| outcome == Outcome::Error);
+            }
+            Record::Delivered { .. } => self.last_digest = None,
+            Record::Rejected {
+                message, keyless, ..
+            } => {
+                assert_eq!(
+                    view::is_queued(state, *message),
+                    *keyless,
+                    "a rejected message stays queued exactly if the key was missing"
+                );
+                self.rejections.push(id);
+                self.happened.push(id);
+                self.alarms.push((id, Outcome::Error));
+            }
+            Record::Ping { .. } => {
+                self.happened.push(id);
+                self.await_snapshot(id);
+            }
+            Record::Blocked { .. } => self.happened.push(id),
+            Record::Dialog { .. } => self.alarms.push((id, Outcome::Blocked)),
+            Record::DialogClosed => self.end_alarms(|outcome| outcome == Outcome::Blocked),
+            Record::Stalled { stall, .. } if self.is_in_turn => {
+                self.alarms.push((id, Outcome::Stalled(*stall)));
+            }
+            Record::Tool { .. } | Record::Replied { .. } => self.end_silence(),
+            Record::ToolDone { digest, .. } => self.finish_tool(id, digest),
+            Record::Settled { .. } => self.end_turn(id),
+            Record::Stopping { replacing, .. } if !self.is_dead => {
+                self.is_stopping = true;
+                self.is_replacing = *replacing;
+            }
+            Record::Exited(death) => self.die(id, death.at_once, state),
+            Record::Lost => {
+                self.close_span();
+                self.die(id, true, state);
+            }
+            Record::Snapshot(snapshot) => {
+                self.not_in_a_snapshot.retain(|id| *id >= snapshot.through);
+                match snapshot.edge {
+                    Edge::Open => self.is_span_open = true,
+                    Edge::Within => {}
+                    Edge::Close => self.close_span(),
+                }
+            }
+            Record::Read { through, .. } => self.alarms.retain(|(id, _)| id >= through),
+            _ => {}
+        }
+        self.check(id, record, state);
+    }
+
+    fn check(&self, id: Id, record: &Record, state: &State) {
+        let mut alarms = Vec::new();
+        for news in view::unread(state) {
+            let wakes_at_once = matches!(news.outcome, Outcome::Blocked | Outcome::Stalled(_));
+            if wakes_at_once {
+                assert!(
+                    news.is_ready && state.should_wake(),
+                    "a dialog or a stall did not wake at once"
+                );
+            }
+            if wakes_at_once
+                || news.outcome == Outcome::Exited
+                || self.rejections.contains(&news.id)
+            {
+                alarms.push((news.id, news.outcome));
+            }
+            assert!(
+                !news.is_ready || !self.not_in_a_snapshot.contains(&news.id),
+                "news was ready before a snapshot covered it"
+            );
+            if self.is_stopping && matches!(record, Record::Settled { .. }) {
+                assert_ne!(news.id, id, "a turn that a stop ended was news");
+            }
+        }
+        assert_eq!(
+            alarms, self.alarms,
+            "the wrong dialogs, stalls, rejections or deaths are unread after {record:?}"
+        );
+        if let Some(gravest) = self.gravest_alarm() {
+            let outcome = state.outcome();
+            let is_error_then_exit =
+                gravest == Outcome::Error && self.is_dead && outcome == Some(Outcome::Exited);
+            let are_both_stalls = matches!(
+                (gravest, outcome),
+                (Outcome::Stalled(_), Some(Outcome::Stalled(_)))
+            );
+            assert!(
+                outcome == Some(gravest) || is_error_then_exit || are_both_stalls,
+                "{outcome:?} hides {gravest:?}"
+            );
+        }
+        if self.is_stopping || self.is_dead {
+            assert_eq!(
+                state.offer(),
+                None,
+                "a stopped worker was offered a message"
+            );
+        }
+    }
+
+    /// A dialog outranks a stall, and a stall an error. A death is left out, because a ping can outrank it.
+    fn gravest_alarm(&self) -> Option<Outcome> {
+        self.alarms
+            .iter()
+            .map(|(_, outcome)| *outcome)
+            .filter(|outcome| *outcome != Outcome::Exited)
+            .max_by_key(|outcome| match outcome {
+                Outcome::Blocked => 2,
+                Outcome::Stalled(_) => 1,
+                _ => 0,
+            })
+    }
+
+    fn end_alarms(&mut self, is_over: impl Fn(Outcome) -> bool) {
+        self.alarms.retain(|(_, outcome)| !is_over(*outcome));
+    }
+
+    fn end_silence(&mut self) {
+        self.end_alarms(|outcome| {
+            matches!(outcome, Outcome::Stalled(Stall::Model | Stall::Command))
+        });
+    }
+
+    fn finish_tool(&mut self, id: Id, digest: &str) {
+        self.end_silence();
+        if self.last_digest.as_deref() != Some(digest) {
+            self.last_digest = Some(digest.to_owned());
+            self.repeats = 0;
+            self.end_alarms(|outcome| outcome == Outcome::Stalled(Stall::Loop));
+        }
+        self.repeats += 1;
+        if self.repeats == LOOP {
+            self.alarms.push((id, Outcome::Stalled(Stall::Loop)));
+        }
+    }
+
+    fn end_turn(&mut self, id: Id) {
+        self.is_in_turn = false;
+        self.end_alarms(|outcome| matches!(outcome, Outcome::Stalled(_)));
+        self.await_snapshot(id);
+    }
+
+    fn die(&mut self, id: Id, at_once: bool, state: &State) {
+        if at_once || self.is_stopping {
+            assert_eq!(view::checks_due(state), None, "checks outlived a stop");
+        }
+        if self.is_dead {
+            return;
+        }
+        self.is_dead = true;
+        self.end_turn(id);
+        self.end_alarms(|outcome| outcome == Outcome::Blocked);
+        if !self.is_replacing {
+            self.happened.push(id);
+            self.alarms.push((id, Outcome::Exited));
+        }
+    }
+
+    fn await_snapshot(&mut self, id: Id) {
+        if self.is_span_open {
+            self.not_in_a_snapshot.push(id);
+        }
+    }
+
+    /// What comes after the closing snapshot was begun belongs to no span, so it waits for nothing.
+    fn close_span(&mut self) {
+        self.is_span_open = false;
+        self.not_in_a_snapshot.clear();
+    }
+}

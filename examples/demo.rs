@@ -67,7 +67,8 @@ fn demo() -> Result {
     let scratch = tempfile::Builder::new()
         .prefix("demo.")
         .tempdir_in("/tmp")?;
-    let (bin, repo) = (scratch.path().join("bin"), scratch.path().join("app"));
+    let bin = scratch.path().join("bin");
+    let repo = scratch.path().join("app");
     [&bin, &repo].into_iter().try_for_each(fs::create_dir)?;
     for name in ["pi-launch", "pi-watch", "pi-loop", "stand-in"] {
         symlink(env::current_exe()?, bin.join(name))?;

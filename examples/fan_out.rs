@@ -6,7 +6,7 @@ use std::error::Error;
 use std::process::Command;
 
 use camino::Utf8Path;
-use pi_loop_core::{Brief, Outcome, Session, Tmux, Watcher};
+use pi_loop_core::{Brief, Force, Outcome, Session, Tmux, Watcher};
 
 /// Writes the first line of its brief into a file of its own.
 const STAND_IN: &str =
@@ -18,10 +18,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let scratch = tempfile::tempdir_in("/tmp")?;
     let top =
         Utf8Path::from_path(scratch.path()).ok_or("the scratch folder's path is not UTF-8")?;
-    let (repo, tmux) = (
-        top.join("app"),
-        Tmux::default().socket(top.join("tmux.socket")),
-    );
+    let repo = top.join("app");
+    let tmux = Tmux::default().socket(top.join("tmux.socket"));
     let start = "git init -q app && git -C app -c user.name=Demo -c user.email=demo@example.invalid \
         -c commit.gpgSign=false commit -q --allow-empty -m start";
     Command::new("sh")
@@ -37,6 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         )
         .repo(&repo)
         .root(top.join("state"))
+        .store(top.join("store"))
         .worktree(top.join("worktrees"))
         .check(format!("test -s {topic}.md"))
         .worker(["sh", "-c", STAND_IN]);
@@ -52,7 +51,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 for change in session.apply()?.changes {
                     println!("{}: applied {change}", report.session);
                 }
-                session.purge(false)?;
+                session.purge(Force::No)?;
             }
         }
     }

@@ -54,6 +54,7 @@ pub fn launch_and_send() {
         let builder = builder
             .repo(&rig.repo)
             .root(&rig.root)
+            .store(&rig.store)
             .helper(binaries().join("pi-loop"))
             .environment(&rig.env);
         builder

@@ -49,8 +49,11 @@ fn tmux(rig: &Rig) -> Tmux {
 }
 
 fn open(rig: &Rig, name: &str) -> Session {
-    let session =
-        Session::open(StateDir::new(&rig.root, name.parse().unwrap()), tmux(rig)).unwrap();
+    let session = Session::open(
+        StateDir::new(rig.state_root(), name.parse().unwrap()),
+        tmux(rig),
+    )
+    .unwrap();
     session
         .helper(rig::binaries().join("pi-loop"))
         .environment(&rig.env)

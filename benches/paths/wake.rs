@@ -270,7 +270,7 @@ pub fn many_sessions() {
             "exec sleep 6000",
         );
     }
-    let all = || Session::list(&rig.root, crate::tmux(&rig)).unwrap();
+    let all = || Session::list(rig.state_root(), crate::tmux(&rig)).unwrap();
     let send = || {
         PingProtocol::new(crate::open(&rig, "w7").dir().clone())
             .send("done")
@@ -355,7 +355,8 @@ pub fn lengthen(rig: &Rig, session: &str, records: usize) {
     }
     rig.write("../records", &lines);
     rig.ok(&format!(
-        "cat ../records >> ../state/{session}/pi-loop.jsonl; pi-loop status {session}"
+        "cat ../records >> {}; pi-loop status {session}",
+        rig.journal(session)
     ));
 }
 

@@ -5,7 +5,7 @@ mod pty;
 use std::error::Error;
 
 use camino::Utf8Path;
-use pi_loop_core::{Brief, Delivery, Session};
+use pi_loop_core::{Brief, Delivery, Force, Session};
 
 use crate::pty::Pty;
 
@@ -26,6 +26,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let session = Session::builder("fix".parse()?, Brief::new("Wait for a message.")?)
         .repo(top)
         .root(top.join("state"))
+        .store(top.join("store"))
         .worker(["sh", "-c", STAND_IN])
         .launch(mux)?;
 
@@ -38,5 +39,5 @@ fn main() -> Result<(), Box<dyn Error>> {
         report.exit,
         report.screen.unwrap_or_default()
     );
-    Ok(session.purge(false)?)
+    Ok(session.purge(Force::No)?)
 }

@@ -38,16 +38,14 @@ fn failure(error: io::Error) -> Error {
 
 /// Has the terminal's host type `keys`, and returns the screen; `None` if it is gone.
 fn ask(folder: impl AsRef<Path>, keys: &str) -> Option<String> {
-    let (mut host, mut screen) = (
-        UnixStream::connect(folder.as_ref().join("input")).ok()?,
-        Vec::new(),
-    );
+    let mut host = UnixStream::connect(folder.as_ref().join("input")).ok()?;
+    let mut screen = Vec::new();
     host.write_all(keys.as_bytes())
         .and_then(|()| host.shutdown(Shutdown::Write))
         .ok()?;
     // A host that is typed into may exit before it can answer.
     let _ = host.read_to_end(&mut screen);
-    Some(pi_loop_core::printable(&String::from_utf8_lossy(&screen)))
+    Some(String::from_utf8_lossy(&screen).replace('\r', ""))
 }
 
 impl Multiplexer for Pty {

@@ -83,15 +83,7 @@ pub enum Command {
     /// Print the patch of what changed during a round
     Diff(Diff),
     /// Take a round's changes back, keeping all other edits
-    Undo {
-        session: SessionName,
-        /// [default: the latest that changed anything]
-        #[arg(long, value_name = "N")]
-        round: Option<u32>,
-        /// Take an undo back
-        #[arg(long)]
-        redo: bool,
-    },
+    Undo(Undo),
     /// Run the session's checks now; exit 7 if one fails
     Check { session: SessionName },
     /// Merge a worktree's changes into the repo, uncommitted
@@ -117,7 +109,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Check tmux, git, pi, the key, the state root and the config
+    /// Check tmux, git, pi, the key, the state root, the store and the config
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -264,4 +256,15 @@ pub struct Diff {
     /// Only these paths
     #[arg(last = true, value_name = "PATH")]
     pub paths: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    pub session: SessionName,
+    /// [default: the latest that changed anything]
+    #[arg(long, value_name = "N")]
+    pub round: Option<u32>,
+    /// Take an undo back
+    #[arg(long)]
+    pub redo: bool,
 }

@@ -8,7 +8,9 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use pi_loop_core::{Guardrails, Limits, Session, SessionName, StateDir, Tmux};
+use pi_loop_core::{
+    Brief, Guardrails, Limits, Session, SessionBuilder, SessionName, StateDir, StateRoot, Tmux,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::duration;
@@ -21,11 +23,12 @@ const DEFAULT_KEY_FILE: &str = ".myserver/deepseek.env";
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pi: Option<String>,
-    /// One that the user named.
-    pub key_file: Option<Utf8PathBuf>,
+    #[serde(rename = "key_file")]
+    pub named_key_file: Option<Utf8PathBuf>,
     pub pass_env: Vec<String>,
     pub tmux_socket: Option<Utf8PathBuf>,
     root: Option<Utf8PathBuf>,
+    store: Option<Utf8PathBuf>,
     worktrees: Option<Utf8PathBuf>,
     pub spare: Vec<String>,
     pub agents: Vec<String>,
@@ -85,30 +88,48 @@ impl Config {
     /// Relative paths in the file are from its `folder`.
     fn with_environment(mut self, folder: &Utf8Path) -> Config {
         for (setting, name) in [
-            (&mut self.key_file, Some("PI_KEY_ENV")),
+            (&mut self.named_key_file, Some("PI_KEY_ENV")),
             (&mut self.root, Some("PI_LOOP_ROOT")),
+            (&mut self.store, Some("PI_LOOP_STORE")),
             (&mut self.tmux_socket, Some("PI_LOOP_TMUX_SOCKET")),
             (&mut self.worktrees, None),
         ] {
             let written = setting
                 .take()
-                .map(|path| folder.join(expand(path.as_str())));
+                .map(|path| folder.join(expand_home(path.as_str())));
             *setting = name
                 .and_then(variable)
-                .map(|path| expand(&path))
+                .map(|path| expand_home(&path))
                 .or(written);
         }
         self
     }
 
-    pub fn root(&self) -> &Utf8Path {
-        self.root
-            .as_deref()
-            .unwrap_or(StateDir::DEFAULT_ROOT.as_ref())
+    pub fn root(&self) -> StateRoot {
+        let root = StateRoot::new(
+            self.root
+                .as_deref()
+                .unwrap_or(StateDir::DEFAULT_ROOT.as_ref()),
+        );
+        match &self.store {
+            Some(store) => root.with_store(store),
+            None => root,
+        }
+    }
+
+    /// Prepares a launch under our root and into our store.
+    pub fn builder(&self, session: SessionName, brief: Brief) -> SessionBuilder {
+        let root = self.root();
+        Session::builder(session, brief)
+            .root(root.path())
+            .store(root.store())
     }
 
     pub fn tmux(&self) -> Tmux {
-        self.tmux_socket.iter().fold(Tmux::default(), Tmux::socket)
+        match &self.tmux_socket {
+            Some(socket) => Tmux::default().socket(socket),
+            None => Tmux::default(),
+        }
     }
 
     pub fn limits(&self) -> Limits {
@@ -118,18 +139,18 @@ impl Config {
         }
     }
 
-    /// One that the user named must exist. The default one may be absent.
+    /// The key file to use. One that the user has named must exist, while the default one may be absent.
     pub fn key_file(&self) -> Option<Utf8PathBuf> {
-        self.key_file
+        self.named_key_file
             .clone()
             .or_else(|| Some(home()?.join(DEFAULT_KEY_FILE)).filter(|path| path.exists()))
     }
 
     pub fn pi(&self) -> Result<Vec<String>> {
-        words(self.pi.as_deref().unwrap_or("pi"))
+        split_command(self.pi.as_deref().unwrap_or("pi"))
     }
 
-    /// Not under the state root: `/tmp` is emptied at a reboot, and unapplied work is nowhere else.
+    /// Worktrees are not under the state root, because `/tmp` is emptied at a reboot, and unapplied work is nowhere else.
     pub fn worktrees(&self) -> Result<Utf8PathBuf> {
         let data = variable("XDG_DATA_HOME")
             .map(Utf8PathBuf::from)
@@ -159,7 +180,7 @@ impl Config {
 }
 
 impl RepoConfig {
-    /// From `repo`, or from a folder above it in the same git repository.
+    /// Reads the file in `repo`, or in a folder above it in the same git repository.
     pub fn load(repo: &Utf8Path) -> Result<RepoConfig> {
         let repo = repo.canonicalize_utf8().unwrap_or_else(|_| repo.to_owned());
         let depth = repo
@@ -184,7 +205,7 @@ impl RepoConfig {
 }
 
 /// Splits a command as a shell would, without running one.
-pub fn words(command: &str) -> Result<Vec<String>> {
+pub fn split_command(command: &str) -> Result<Vec<String>> {
     let unclosed = || {
         Failure::Other(format!(
             "the command `{command}` has a quote that is not closed"
@@ -193,7 +214,7 @@ pub fn words(command: &str) -> Result<Vec<String>> {
     Ok(shlex::split(command)
         .ok_or_else(unclosed)?
         .iter()
-        .map(|word| expand(word).into_string())
+        .map(|word| expand_home(word).into_string())
         .collect())
 }
 
@@ -205,7 +226,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn expand(path: &str) -> Utf8PathBuf {
+fn expand_home(path: &str) -> Utf8PathBuf {
     path.strip_prefix("~/")
         .and_then(|rest| Some(home()?.join(rest)))
         .unwrap_or_else(|| path.into())

@@ -1,23 +1,24 @@
 //! Every exit code, and how a failure is told.
 
+use std::io;
 use std::process::ExitCode;
-use std::{env, io};
 
 use camino::Utf8PathBuf;
-use pi_loop_core::{Error, Outcome, Report, printable};
+use pi_loop_core::{Error, Outcome, Report};
 
-use crate::output;
+use crate::text::printable;
+use crate::{output, remedy};
 
 pub const FAILED: u8 = 1;
 pub const CHECKS_FAILED: u8 = 7;
-/// What a shell shows for a program that SIGPIPE ended.
+/// A shell shows this for a program that SIGPIPE has ended.
 const CLOSED_PIPE: u8 = 141;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error(transparent)]
+    #[error("{}", remedy::explain(.0))]
     Core(#[from] Error),
     #[error("cannot use the config file `{path}`: {problem}")]
     Config { path: Utf8PathBuf, problem: String },
@@ -27,9 +28,24 @@ pub enum Failure {
     Other(String),
 }
 
-/// With several reports, the highest wins.
+impl Failure {
+    /// Prints the failure, and returns the code to exit with.
+    pub fn report(&self) -> ExitCode {
+        if matches!(self, Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe) {
+            return CLOSED_PIPE.into();
+        }
+        output::error(&printable(&self.to_string()));
+        FAILED.into()
+    }
+}
+
+/// With several reports, the highest code wins.
 pub fn of_reports(reports: &[Report]) -> u8 {
-    let code = |report: &Report| match report.outcome {
+    reports.iter().map(of_report).max().unwrap_or(0)
+}
+
+fn of_report(report: &Report) -> u8 {
+    match report.outcome {
         Outcome::Ping | Outcome::Idle if report.checks_failed() => CHECKS_FAILED,
         Outcome::Ping | Outcome::Idle => 0,
         Outcome::Error => 3,
@@ -37,45 +53,7 @@ pub fn of_reports(reports: &[Report]) -> u8 {
         Outcome::Blocked => 5,
         Outcome::Exited => 6,
         Outcome::Timeout => 124,
-    };
-    reports.iter().map(code).max().unwrap_or(0)
-}
-
-impl Failure {
-    pub fn report(&self) -> ExitCode {
-        let more = match self {
-            Failure::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return CLOSED_PIPE.into();
-            }
-            Failure::Core(Error::NeedsForce { .. }) => {
-                format!("\nto go ahead all the same: {}", with_force())
-            }
-            Failure::Core(Error::Start {
-                screen: Some(screen),
-                ..
-            }) => format!("\n--- screen ---\n{screen}"),
-            _ => String::new(),
-        };
-        output::error(&printable(&format!("{self}{more}")));
-        FAILED.into()
+        // An outcome that has no code of its own must not pass for success.
+        _ => FAILED,
     }
-}
-
-/// This very command, with `--force`.
-fn with_force() -> String {
-    let mut words: Vec<String> = env::args_os()
-        .map(|word| word.to_string_lossy().into_owned())
-        .collect();
-    words.insert(
-        words
-            .iter()
-            .position(|word| word == "--")
-            .unwrap_or(words.len()),
-        "--force".into(),
-    );
-    words
-        .iter()
-        .map(|word| output::quoted(word))
-        .collect::<Vec<_>>()
-        .join(" ")
 }

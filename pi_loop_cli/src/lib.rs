@@ -9,7 +9,10 @@ mod config;
 mod duration;
 mod exit;
 mod output;
+mod pager;
+mod remedy;
 mod render;
+mod text;
 
 use std::process::ExitCode;
 
@@ -29,7 +32,7 @@ pub fn pi_watch() -> ExitCode {
 
 /// `pi-notify`.
 pub fn pi_notify() -> ExitCode {
-    commands::notify(&std::env::args_os().skip(1).collect::<Vec<_>>())
+    commands::notify(&std::env::args_os().skip(1).collect::<Vec<_>>()).into()
 }
 
 /// `pi-loop`.

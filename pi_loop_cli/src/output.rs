@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
+use crate::text::one_line;
+
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
@@ -40,7 +42,7 @@ pub fn warning(text: &str) {
         anstream::stderr(),
         "{} {}",
         styled(DOUBTFUL, "warning:"),
-        pi_loop_core::one_line(text, 1000)
+        one_line(text, 1000)
     );
 }
 

@@ -57,62 +57,54 @@
 //!
 //! # What this crate leaves to you
 //!
-//! It prints nothing, reads no config file and knows no home directory: pass [`SessionBuilder::key_file`] and
-//! the rest as values. Dropping a [`Session`] leaves the worker running; [`Session::open`] finds it again.
+//! It prints nothing and reads no config file: pass [`SessionBuilder::key_file`] and the rest as values. Only the
+//! store has a default in the home directory, which [`StateRoot`] describes. Dropping a [`Session`] leaves the worker running; [`Session::open`] finds it again.
 //! To use something other than tmux, implement [`Multiplexer`].
 
 #![deny(missing_docs)]
 
-mod bell;
-mod brief;
-mod callback;
-mod environment;
-mod error;
-mod files;
-mod git;
-mod guard;
-mod guardrails;
-mod handover;
-mod helper;
-mod journal;
-mod lock;
-mod multiplexer;
-mod name;
-mod neighbours;
-mod observer;
-mod ping;
-mod processes;
-mod program;
-mod record;
-mod report;
-mod rounds;
-mod secrets;
+// Each of these imports only from those that are listed after it.
 mod session;
-mod settings;
-mod state;
-mod state_dir;
-mod summary;
-mod text;
-mod tmux;
-mod watch;
 
-pub use crate::brief::Brief;
-pub use crate::error::{Error, Result};
-pub use crate::guardrails::Guardrails;
-pub use crate::helper::{run_helper_if_invoked, run_helper_with};
-pub use crate::multiplexer::{Multiplexer, Terminal};
-pub use crate::name::SessionName;
-pub use crate::ping::{PingProtocol, PingRequest};
-pub use crate::record::Delivery;
-pub use crate::report::{
-    Change, Check, Earlier, Exit, Outcome, Ping, Report, Stall, Usage, Violation, WorkerState,
-};
-pub use crate::session::{
-    Diff, DiffOptions, LogEntry, Merged, Receipt, Rounds, Sent, Session, SessionBuilder, Status,
-};
-pub use crate::settings::Limits;
-pub use crate::state::{MIN_PI_VERSION, is_at_least};
-pub use crate::state_dir::StateDir;
-pub use crate::text::{one_line, printable, read_text};
-pub use crate::tmux::Tmux;
-pub use crate::watch::{Canceller, Wake, Watcher};
+mod keeper;
+
+mod agent;
+
+mod ping;
+
+mod policy;
+
+mod terminal;
+
+mod tree;
+
+mod store;
+
+mod state;
+
+mod model;
+
+mod sys;
+
+pub use crate::keeper::helper::{run_helper_if_invoked, run_helper_with};
+pub use crate::model::brief::Brief;
+pub use crate::model::change::{Change, ChangeKind, Merged, Uncovered, UncoveredReason};
+pub use crate::model::choices::{Force, Guardrails, Limits};
+pub use crate::model::error::{Error, FolderProblem, LinkProblem, NameUser, Result, TextProblem};
+pub use crate::model::log_entry::{LogEntry, LogKind};
+pub use crate::model::message::{Behind, Delivery, Message, Obstacle, Receipt, Sent};
+pub use crate::model::name::SessionName;
+pub use crate::model::outcome::{Exit, Outcome, OutcomeKind, Stall, WorkerState};
+pub use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Usage, Violation};
+pub use crate::model::requirement::Requirement;
+pub use crate::model::start::{LaunchNote, StartFailure};
+pub use crate::model::status::Status;
+pub use crate::model::terminal::Terminal;
+pub use crate::ping::protocol::PingProtocol;
+pub use crate::session::Session;
+pub use crate::session::builder::SessionBuilder;
+pub use crate::session::diff::{Diff, DiffOptions, Rounds};
+pub use crate::session::watch::{Canceller, Wake, Watcher};
+pub use crate::store::state_dir::{StateDir, StateRoot};
+pub use crate::terminal::Multiplexer;
+pub use crate::terminal::tmux::Tmux;

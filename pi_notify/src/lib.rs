@@ -1,43 +1,86 @@
 //! `pi-notify [SESSION] MESSAGE`: the command with which a worker wakes its supervisor.
 //!
-//! It works on any state directory, whoever launched the session, and needs no watcher.
+//! This crate is the command's arguments, messages and exit codes. Two programs are the command: the binary of
+//! that name, and the helper that `pi_loop_core` puts on a worker's `PATH`. Each passes in how it sends a ping.
 
 #![deny(missing_docs)]
 
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::str::FromStr;
 
-use pi_loop_core::{PingProtocol, PingRequest, SessionName};
+const EXIT_FAILED: u8 = 1;
+const EXIT_USAGE: u8 = 2;
 
-/// Runs the command on `arguments`, which do not include the program's name. `locate` finds the session
-/// that they name, or the default one.
-pub fn run<E: Display>(
+const HELP: &str = "\
+Wake the supervisor of a pi-loop session
+
+Usage: pi-notify [SESSION] MESSAGE
+
+SESSION is $PI_LOOP_SESSION, which is set inside a worker, else pi-loop.
+MESSAGE is one argument of at most 64 KiB. It may start with `-`.
+
+Examples:
+  pi-notify 'fixed the off-by-one, added a test'
+  pi-notify fix 'which database should I use?'";
+
+/// Runs the command on `arguments`, which do not include the program's name, and returns its exit code.
+///
+/// `send` gets the session, if one is named, and the message.
+pub fn run<Session, Failure>(
     arguments: &[OsString],
-    locate: impl FnOnce(Option<SessionName>) -> Result<PingProtocol, E>,
-) -> ExitCode {
-    match PingRequest::parse(arguments) {
-        Ok(PingRequest::Ping(session, message)) => {
-            match locate(session).map(|ping| ping.send(&message)) {
-                Ok(Ok(())) => ExitCode::SUCCESS,
-                Ok(Err(error)) => fail(error, 1),
-                Err(error) => fail(error, 1),
-            }
+    send: impl FnOnce(Option<Session>, &str) -> Result<(), Failure>,
+) -> u8
+where
+    Session: FromStr<Err: Display>,
+    Failure: Display,
+{
+    let words: Vec<_> = arguments
+        .iter()
+        .map(|word| word.to_string_lossy())
+        .collect();
+    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+    // A message may start with `-`, so only help and version are options.
+    let (name, message) = match words[..] {
+        ["-h" | "--help"] => return print(HELP),
+        ["-V" | "--version"] => return print(concat!("pi-notify ", env!("CARGO_PKG_VERSION"))),
+        [message] | ["--", message] => (None, message),
+        [name, message] | [name, "--", message] | ["--", name, message] => (Some(name), message),
+        _ => {
+            return fail(
+                "usage: pi-notify [SESSION] MESSAGE, with the message in quotes",
+                EXIT_USAGE,
+            );
         }
-        Ok(PingRequest::Show(text)) => {
-            let _ = writeln!(io::stdout(), "{text}");
-            ExitCode::SUCCESS
-        }
-        Err(usage) => fail(usage, 2),
-    }
+    };
+    let session = match name.map(str::parse).transpose() {
+        Ok(session) => session,
+        Err(error) => return fail(error, EXIT_USAGE),
+    };
+    let Err(error) = send(session, message) else {
+        return 0;
+    };
+    // Two words without quotes look like a session and a message.
+    let may_lack_quotes = name.is_some() && !message.contains(' ');
+    let hint = if may_lack_quotes {
+        " (a message of several words goes in quotes)"
+    } else {
+        ""
+    };
+    fail(format!("nobody was pinged: {error}{hint}"), EXIT_FAILED)
 }
 
-fn fail(error: impl Display, code: u8) -> ExitCode {
+fn print(text: &str) -> u8 {
+    let _ = writeln!(io::stdout(), "{text}");
+    0
+}
+
+fn fail(error: impl Display, exit_code: u8) -> u8 {
     let _ = writeln!(
         io::stderr(),
         "error: {}",
-        pi_loop_core::printable(&error.to_string())
+        error.to_string().replace(char::is_control, " ")
     );
-    code.into()
+    exit_code
 }

@@ -91,7 +91,7 @@ fn a_ping_succeeds_even_if_tmux_hangs() {
     let rig = Rig::new();
     rig.program("tmux", "exec sleep 600");
     rig.ok("mkdir ../state/fix; echo boss > ../state/fix/claude-target; pi-notify fix done; test -e ../state/fix/PING");
-    assert_has!(rig.read("../state/fix/pi-loop.jsonl"), "no answer within");
+    assert_has!(rig.read(rig.journal("fix").as_str()), "no answer within");
     until("the call to be ended", || {
         (!rig.runs("sleep 600")).then_some(())
     });

@@ -20,8 +20,16 @@ fn in_namespace(rig: &Rig, script: &str) -> String {
 #[test]
 fn a_torn_last_record_is_passed_over() {
     let rig = puppet();
-    rig.ok(r#"printf '\n{"time":"2027-01-01T00:00:00Z","type":"ping","mess' >> ../state/fix/pi-loop.jsonl"#);
-    rig.ok("echo '{' > ../state/fix/.pi-loop/run/checkpoint.json");
+    rig.ok(&format!(
+        r#"printf '\n{{"time":"2027-01-01T00:00:00Z","type":"ping","mess' >> {}"#,
+        rig.journal("fix")
+    ));
+    rig.write(
+        rig.private("fix")
+            .join("run/state-checkpoint.json")
+            .as_str(),
+        "{",
+    );
     assert_eq!(rig.status("fix")["unread"], json!(null));
     assert_eq!(
         each(&rig.round("fix", "true")["pings"], "message"),
@@ -31,19 +39,32 @@ fn a_torn_last_record_is_passed_over() {
 
 #[test]
 fn state_from_a_newer_format_is_refused_and_left_alone() {
-    let rig = puppet();
-    rig.ok("pi-loop stop fix; ln -sfn 2 ../state/fix/.pi-loop/format");
-    let before = rig.ok("find ../state -type f -exec cksum {} +");
-    for command in [
-        "pi-watch fix",
-        "pi-notify fix x",
-        "pi-launch fix ../brief.md --force",
-        "pi-loop stop fix --purge",
-        "pi-loop log fix",
-    ] {
-        rig.fails(command, "upgrade pi-loop");
+    for is_in_store in [true, false] {
+        let rig = puppet();
+        let folder = if is_in_store {
+            rig.private("fix")
+        } else {
+            rig.root.join("fix/.pi-loop")
+        };
+        rig.ok(&format!("pi-loop stop fix; ln -sfn 3 {folder}/format"));
+        let listing = "find ../state ~/.local/state -type f ! -path '*helper*' -exec cksum {} +";
+        let before = rig.ok(listing);
+        for command in [
+            "pi-watch fix",
+            "pi-watch --any",
+            "pi-notify fix x",
+            "pi-launch fix ../brief.md --force",
+            "pi-loop stop fix --purge",
+            "pi-loop log fix",
+            "pi-loop status fix",
+        ] {
+            rig.fails(command, "upgrade pi-loop");
+        }
+        let status = rig.ok("pi-loop status 2>&1");
+        assert_has!(status, "fix: ", "format 3", "upgrade pi-loop");
+        assert!(!status.contains("no sessions"));
+        assert_eq!(rig.ok(listing), before);
     }
-    assert_eq!(rig.ok("find ../state -type f -exec cksum {} +"), before);
 }
 
 #[test]
@@ -51,6 +72,7 @@ fn a_full_disk_refuses_clearly_and_loses_nothing() {
     let rig = Rig::new();
     let script = r#"
         mount -t tmpfs -o size=1m none ../state
+        export PI_LOOP_STORE=$PWD/../state/.store
         pi-launch fix ../brief.md --worker sh -- -c 'cat > typed' > /dev/null
         pi-notify fix before
         cat /dev/zero > ../state/filler 2>/dev/null || true
@@ -95,7 +117,7 @@ fn the_real_pi_works_with_no_inotify_and_a_noexec_root_behind_a_symlink() {
     let script = r#"
         echo 0 > /proc/sys/user/max_inotify_instances
         mount -t tmpfs -o noexec none ../state
-        ln -s state ../link; export PI_LOOP_ROOT=$PWD/../link
+        ln -s state ../link; export PI_LOOP_ROOT=$PWD/../link PI_LOOP_STORE=$PWD/../link/.store
         pi-launch fix ../brief.md --check true --wait
         pi-loop send fix More. --wait
         ls -l /proc/$(tmux display -p -t fix: '#{pane_pid}')/fd | grep -c inotify || true
@@ -115,8 +137,11 @@ fn a_clock_that_jumps_and_a_suspend_are_no_stall() {
     rig.pi("", [hang()]);
     rig.model.request(1);
     // A suspend moves the boot-time clock and the date, and not the monotonic clock.
-    rig.ok("sed 's/\"time\":\"20../\"time\":\"2001/' ../state/fix/pi-loop.jsonl > ../old; cat ../old 1<> ../state/fix/pi-loop.jsonl");
-    rig.ok("find ../state -type f -exec touch -d 2001-01-01 {} +");
+    let journal = rig.journal("fix");
+    rig.ok(&format!(
+        "sed 's/\"time\":\"20../\"time\":\"2001/' {journal} > ../old; cat ../old 1<> {journal}"
+    ));
+    rig.ok("find ../state ~/.local/state -type f -exec touch -d 2001-01-01 {} +");
     let watch = |clock: &str| {
         format!("unshare --map-root-user --time --fork --{clock} 36000 pi-watch fix --timeout 0.5")
     };
@@ -213,7 +238,7 @@ fn a_launcher_that_is_killed_leaves_no_environment_and_no_hang() {
     rig.watch(6, "fix");
     rig.eventually("! tmux has-session -t fix");
     assert_eq!(
-        rig.ok("find ../state -type f -exec grep -l canary-value {} +; true"),
+        rig.ok("find ../state ~/.local/state -type f -exec grep -l canary-value {} +; true"),
         ""
     );
     rig.puppet("fix", "");
@@ -222,11 +247,11 @@ fn a_launcher_that_is_killed_leaves_no_environment_and_no_hang() {
 #[test]
 fn state_that_a_cleaner_has_thinned_out_can_be_launched_over_and_purged() {
     let rig = puppet();
-    rig.ok("pi-loop stop fix; find ../state -type f -delete");
+    rig.ok("pi-loop stop fix; find ../state ~/.local/state -type f -delete");
     rig.puppet("fix", "");
-    rig.ok("rm ../state/fix/.pi-loop/keeper.lock");
+    rig.ok(&format!("rm {}/keeper.lock", rig.private("fix")));
     assert_eq!(rig.status("fix")["state"], "working");
-    rig.ok("pi-loop stop fix; find ../state -name '*.lock' -delete; pi-loop stop fix --purge; test ! -e ../state/fix");
+    rig.ok("pi-loop stop fix; find ~/.local/state -name '*.lock' -delete; pi-loop stop fix --purge; test ! -e ../state/fix");
 }
 
 #[test]

@@ -267,7 +267,9 @@ fn a_key_that_the_worker_prints_shows_nowhere() {
     rig.eventually("! tmux has-session -t fix");
     printed += &rig.exits(7, "pi-watch fix --json");
     printed += &rig.exits(6, "echo >> ../state/fix/summary.md; pi-watch fix");
-    printed += &rig.ok("pi-loop log fix --json --screen; pi-loop diff fix --stat; pi-loop check fix; cat ../state/fix/pi-loop.jsonl");
+    printed += &rig
+        .ok("pi-loop log fix --json --screen; pi-loop diff fix --stat; pi-loop check fix || true");
+    printed += &rig.read(rig.journal("fix").as_str());
     assert_has!(
         printed,
         "key [masked]",

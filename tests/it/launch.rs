@@ -24,11 +24,11 @@ fn the_real_pi_completes_the_loop_and_the_key_stays_in_the_pane() {
         "cat /proc/{}/environ /proc/$(tmux display -p '#{{pid}}')/environ",
         rig.keeper("fix")
     ));
-    printed += &rig.ok("find ../state -type f -exec cat {} +");
+    printed += &rig.ok("find ../state ~/.local/state -type f ! -path '*helper*' -exec cat {} +");
     assert!(!(printed + &report).contains(KEY));
     assert_eq!(
-        rig.ok("stat -c %a ../state/fix; find ../state -type p"),
-        "700\n"
+        rig.ok("stat -c %a ../state/fix ~/.local/state/pi-loop; find ../state ~/.local -name 'environment*'"),
+        "700\n700\n"
     );
 }
 
@@ -251,7 +251,10 @@ fn an_idle_worker_is_replaced_and_nothing_of_its_run_shows() {
     );
     assert_eq!(rig.model.last().texts("user"), ["Fix the bug."]);
     assert_eq!(
-        rig.ok("cd ../state/fix; cat claude-target .pi-loop/earlier/1/summary.md"),
+        rig.ok(&format!(
+            "cat ../state/fix/claude-target {}/earlier/1/summary.md",
+            rig.private("fix")
+        )),
         "nobody\nold\n"
     );
 

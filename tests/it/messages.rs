@@ -220,7 +220,8 @@ fn the_bridge_works_after_reload_and_new() {
         rig.type_in("fix", command);
         rig.ok("tmux send-keys -t fix Enter");
         rig.eventually(&format!(
-            "test $(grep -c '\"ready\"' ../state/fix/pi-loop.jsonl) = {starts}"
+            "test $(grep -c '\"ready\"' {}) = {starts}",
+            rig.journal("fix")
         ));
         assert_eq!(rig.round("fix", "Hello.")["outcome"], "idle");
         assert_eq!(conversation(&rig), expected);

@@ -141,7 +141,7 @@ fn our_own_failures_are_not_the_workers_death() {
     );
 
     let watcher = rig.watcher("fix", "");
-    rig.ok("until rm -rf ../state/fix; do :; done");
+    rig.ok(&format!("mv {} ../deleted", rig.private("fix")));
     let output = watcher.wait_with_output().unwrap();
     assert_eq!(
         (output.status.code(), &output.stdout[..]),

@@ -235,7 +235,7 @@ fn what_a_diff_cannot_cover_is_named_and_not_copied() {
     );
     rig.ok("pi-loop stop fix && pi-loop undo fix && test -e nested/file -a -e shrinks.bin -a -e huge.bin");
     assert!(
-        rig.ok("du -sk ../state | cut -f1")
+        rig.ok("du -sck --exclude='*helper*' ../state ~/.local/state | tail -1 | cut -f1")
             .trim()
             .parse::<u32>()
             .unwrap()

@@ -98,7 +98,7 @@ impl Soak {
     }
 
     fn note_taken(&self, name: &str, ledger: &Mutex<Ledger>) {
-        let journal = self.rig.read(&format!("../state/{name}/pi-loop.jsonl"));
+        let journal = self.rig.read(self.rig.journal(name).as_str());
         let sent = journal
             .lines()
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
@@ -332,7 +332,7 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
         rig.processes().is_empty().then_some(())
     });
     assert_eq!(
-        rig.ok("ls -A ../state; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache'; true"),
+        rig.ok("ls -A ../state; find ~/.local/state -type f; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache'; true"),
         ""
     );
     let sum = |count: fn(&(Ledger, usize, usize)) -> usize| audits.iter().map(count).sum::<usize>();

@@ -2,164 +2,126 @@
 
 use std::env;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
 
-use pi_loop_core::{Brief, MIN_PI_VERSION, Multiplexer, Session, is_at_least, one_line};
+use camino::{Utf8Path, Utf8PathBuf};
+use pi_loop_core::{Brief, Force, Multiplexer, Requirement, Session, SessionName};
+use rustix::fs::Access;
 
 use crate::config::{self, Config, RepoConfig};
-use crate::exit::{self, Result};
+use crate::exit::{self, Failure, Result};
 use crate::output::{self, BAD, GOOD, styled};
+use crate::text::one_line;
 
-/// What was found, or what is wrong and how to mend it.
-type Finding = std::result::Result<String, String>;
+/// What was found, or else what is wrong and how to mend it.
+type Finding = Result<String>;
 
 pub fn doctor() -> Result<u8> {
-    let loaded = Config::load().and_then(|_| RepoConfig::load(".".as_ref()));
-    let config_finding = loaded
-        .map(|_| "no error".to_owned())
-        .map_err(|error| error.to_string());
+    let config_files = Config::load().and_then(|_| RepoConfig::load(".".as_ref()));
     let config = Config::load().unwrap_or_else(|_| Config::without_file());
-    let (tmux, root) = (tmux(&config), root(&config));
-    let key = key(&config, tmux.is_ok() && root.is_ok());
+    let tmux = check_tmux(&config);
+    let root = check_folder(config.root().path(), "PI_LOOP_ROOT");
+    let store = check_folder(config.root().store(), "PI_LOOP_STORE");
+    let can_launch = tmux.is_ok() && root.is_ok() && store.is_ok();
     let findings = [
-        ("config", config_finding),
+        ("config", config_files.map(|_| "no error".to_owned())),
         ("tmux", tmux),
-        ("git", git()),
-        ("pi", pi(&config)),
-        ("key", key),
-        ("root", root),
+        ("git", Requirement::git().check().map_err(Failure::from)),
+        (
+            "pi",
+            config.pi().and_then(|pi| Ok(Requirement::pi(pi).check()?)),
+        ),
+        ("key", check_key(&config, can_launch)),
+        (
+            "root",
+            root.and_then(|root| Ok(format!("{root}, with the store at {}", store?))),
+        ),
     ];
     for (subject, finding) in &findings {
         let (mark, text) = match finding {
-            Ok(found) => (styled(GOOD, "ok  "), found),
-            Err(problem) => (styled(BAD, "FAIL"), problem),
+            Ok(found) => (styled(GOOD, "ok  "), found.clone()),
+            Err(problem) => (styled(BAD, "FAIL"), problem.to_string()),
         };
-        output::line(&format!("{mark} {subject:6} {}", one_line(text, 1000)))?;
+        output::line(&format!("{mark} {subject:6} {}", one_line(&text, 1000)))?;
     }
-    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) {
-        0
-    } else {
-        exit::FAILED
-    })
+    let is_sound = findings.iter().all(|(_, finding)| finding.is_ok());
+    Ok(if is_sound { 0 } else { exit::FAILED })
 }
 
-/// The first word of the reply that starts with a digit.
-fn version(command: &[String]) -> Finding {
-    let (program, arguments) = command.split_first().ok_or("the command is empty")?;
-    let output = Command::new(program)
-        .args(arguments)
-        .stdin(Stdio::null())
-        .output();
-    let output = output.map_err(|error| format!("cannot run `{program}`: {error}"))?;
-    let reply = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let found = reply
-        .split_whitespace()
-        .map(|word| word.trim_start_matches("next-"))
-        .find(|word| word.starts_with(char::is_numeric));
-    let found = found.filter(|_| output.status.success());
-    found
-        .map(String::from)
-        .ok_or_else(|| format!("`{program}` fails: {}", one_line(&reply, 200)))
+fn check_tmux(config: &Config) -> Finding {
+    let version = Requirement::tmux().check()?;
+    config.tmux().check()?;
+    Ok(version)
 }
 
-fn at_least(command: &[String], least: &str, remedy: &str) -> Finding {
-    match version(command) {
-        Ok(found) if is_at_least(&found, least) => Ok(found),
-        Ok(found) => Err(format!("{found} is older than {least}; {remedy}")),
-        Err(problem) => Err(format!("{problem}; {remedy}")),
-    }
-}
-
-fn tmux(config: &Config) -> Finding {
-    let found = at_least(
-        &["tmux".into(), "-V".into()],
-        "3.3",
-        "install tmux 3.3 or later",
-    )?;
-    config
-        .tmux()
-        .check()
-        .map(|()| found)
-        .map_err(|error| error.to_string())
-}
-
-fn git() -> Finding {
-    at_least(
-        &["git".into(), "--version".into()],
-        "2.38",
-        "install git 2.38 or later",
-    )
-}
-
-fn pi(config: &Config) -> Finding {
-    let command = [
-        config.pi().map_err(|error| error.to_string())?,
-        vec!["--version".into()],
-    ]
-    .concat();
-    at_least(
-        &command,
-        MIN_PI_VERSION,
-        "with Node 22.19 or later, run `npm install -g @earendil-works/pi-coding-agent`",
-    )
-}
-
-fn key(config: &Config, can_launch: bool) -> Finding {
-    let Some(path) = config.key_file() else {
-        let agent_dir = env::var("PI_CODING_AGENT_DIR")
-            .ok()
-            .map(Into::into)
-            .or(config::home().map(|home| home.join(".pi/agent")));
-        let login = agent_dir
-            .map(|folder| folder.join("auth.json"))
-            .filter(|file| file.metadata().is_ok_and(|f| f.len() > 3));
-        let mut names = env::vars_os().map(|(name, _)| name.display().to_string());
-        let variable =
-            names.find(|name| name.ends_with("_API_KEY") && !name.starts_with("ANTHROPIC_"));
-        let found = variable.or(login.map(|file| format!("pi's own login, in {file}")));
-        let remedy = "write DEEPSEEK_API_KEY=… into ~/.myserver/deepseek.env, or name another file in PI_KEY_ENV";
-        return found
-            .map(|found| format!("no key file; using {found}"))
-            .ok_or(format!("none found; {remedy}"));
-    };
-    let file = path
-        .metadata()
-        .map_err(|error| format!("cannot read `{path}`: {error}; create it, or name another"))?;
-    if can_launch {
-        // A key file is sourced inside a pane only, so trying it takes a session.
-        let name = format!("pi-loop-doctor-{}", std::process::id());
-        let trial = || -> pi_loop_core::Result<()> {
-            let builder = Session::builder(name.parse()?, Brief::new("Exit.")?)
-                .repo("/")
-                .root(config.root());
-            let launched = builder
-                .worker(["true"])
-                .key_file(&path)
-                .launch(config.tmux());
-            let dir = pi_loop_core::StateDir::new(config.root(), name.parse()?);
-            let _ = Session::open(dir, config.tmux()).and_then(|session| session.purge(true));
-            launched.map(drop)
-        };
-        trial().map_err(|error| error.to_string().replace(&name, "a trial session"))?;
-    }
-    let is_open = file.permissions().mode() & 0o077 != 0;
-    Ok(if is_open {
-        format!("{path}, which others may read: run `chmod 600` on it")
-    } else {
-        path.into_string()
-    })
-}
-
-fn root(config: &Config) -> Finding {
-    let root = camino::absolute_utf8(config.root()).map_err(|error| error.to_string())?;
-    let nearest = root
+/// `variable` is the one that names another folder.
+fn check_folder(folder: &Utf8Path, variable: &str) -> Finding {
+    let nearest = folder
         .ancestors()
         .find(|folder| folder.exists())
-        .unwrap_or(&root);
-    match rustix::fs::access(nearest.as_std_path(), rustix::fs::Access::WRITE_OK) {
-        Ok(()) if nearest.is_dir() => Ok(root.into_string()),
-        _ => Err(format!(
-            "cannot make folders in `{nearest}`; name another in PI_LOOP_ROOT"
+        .unwrap_or(folder);
+    if !nearest.is_dir() || rustix::fs::access(nearest.as_std_path(), Access::WRITE_OK).is_err() {
+        return Err(Failure::Other(format!(
+            "cannot make folders in `{nearest}`; name another in {variable}"
+        )));
+    }
+    Ok(folder.to_string())
+}
+
+fn check_key(config: &Config, can_launch: bool) -> Finding {
+    let Some(path) = config.key_file() else {
+        let remedy = "write DEEPSEEK_API_KEY=… into ~/.myserver/deepseek.env, or name another file in PI_KEY_ENV";
+        let found = key_variable()
+            .or_else(pi_login)
+            .ok_or(Failure::Other(format!("none found; {remedy}")))?;
+        return Ok(format!("no key file; using {found}"));
+    };
+    let unreadable = |error| {
+        Failure::Other(format!(
+            "cannot read `{path}`: {error}; create it, or name another"
+        ))
+    };
+    let mode = path.metadata().map_err(unreadable)?.permissions().mode();
+    if can_launch {
+        try_key_file(config, &path)?;
+    }
+    if mode & 0o077 != 0 {
+        return Ok(format!(
+            "{path}, which others may read: run `chmod 600` on it"
+        ));
+    }
+    Ok(path.into_string())
+}
+
+fn key_variable() -> Option<String> {
+    let mut names = env::vars_os().map(|(name, _)| name.display().to_string());
+    names.find(|name| name.ends_with("_API_KEY") && !name.starts_with("ANTHROPIC_"))
+}
+
+fn pi_login() -> Option<String> {
+    let named = env::var("PI_CODING_AGENT_DIR").ok().map(Utf8PathBuf::from);
+    let file = named
+        .or_else(|| Some(config::home()?.join(".pi/agent")))?
+        .join("auth.json");
+    // pi writes `{}` there when it has no login.
+    (file.metadata().ok()?.len() > 3).then(|| format!("pi's own login, in {file}"))
+}
+
+/// A key file is sourced only in a worker's terminal, so trying it takes a session.
+fn try_key_file(config: &Config, path: &Utf8Path) -> Result<()> {
+    let name: SessionName = format!("pi-loop-doctor-{}", std::process::id()).parse()?;
+    let builder = config.builder(name.clone(), Brief::new("Exit.")?);
+    let launched = builder
+        .repo("/")
+        .worker(["true"])
+        .key_file(path)
+        .launch(config.tmux());
+    if let Ok(session) = Session::open(config.dir(Some(name.clone()))?, config.tmux()) {
+        let _ = session.purge(Force::Yes);
+    }
+    match launched {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Failure::Other(
+            error.to_string().replace(name.as_str(), "a trial session"),
         )),
     }
 }

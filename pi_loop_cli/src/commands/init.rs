@@ -31,20 +31,13 @@ pub fn init(user: bool, force: bool) -> Result<u8> {
     } else {
         Some(Utf8PathBuf::new())
     };
-    let folder = base
-        .ok_or_else(|| Failure::Other("there is no home directory; set HOME".into()))?
-        .join(".claude/skills/pi-loop");
-    let files = FILES.map(|(name, text)| (folder.join(name), text));
-    let is_current =
-        |path: &Utf8Path, text: &str| fs::read(path).is_ok_and(|found| found == text.as_bytes());
-    let differs =
-        |path: &Utf8Path, text: &str| path.symlink_metadata().is_ok() && !is_current(path, text);
+    let base = base.ok_or_else(|| Failure::Other("there is no home directory; set HOME".into()))?;
+    let files = FILES.map(|(name, text)| (base.join(".claude/skills/pi-loop").join(name), text));
 
-    let differing: Vec<_> = files
+    let differing = files
         .iter()
-        .filter(|(path, text)| differs(path, text))
-        .map(|(path, _)| path.as_str())
-        .collect();
+        .filter(|(path, text)| exists(path) && !holds(path, text));
+    let differing: Vec<&str> = differing.map(|(path, _)| path.as_str()).collect();
     if !force && !differing.is_empty() {
         let differing = differing.join(", ");
         return Err(Failure::Other(format!(
@@ -52,35 +45,42 @@ pub fn init(user: bool, force: bool) -> Result<u8> {
         )));
     }
     for (path, text) in &files {
-        let done = match is_current(path, text) {
-            true => Ok("is up to date".to_owned()),
-            false => write(path, text).map(|copy| {
-                copy.map_or("written".into(), |copy| {
-                    format!("replaced; the old one is {copy}")
-                })
-            }),
-        };
-        let done =
-            done.map_err(|error| Failure::Other(format!("cannot write `{path}`: {error}")))?;
+        let done = install(path, text)
+            .map_err(|error| Failure::Other(format!("cannot write `{path}`: {error}")))?;
         output::line(&format!("{path} {done}"))?;
     }
     Ok(0)
 }
 
-/// Returns where the file that was there went, if there was one.
-fn write(path: &Utf8Path, text: &str) -> io::Result<Option<Utf8PathBuf>> {
-    let mut copies = (1..).map(|n| Utf8PathBuf::from(format!("{path}.{n}.bak")));
-    let copy = path
-        .symlink_metadata()
-        .ok()
-        .and_then(|_| copies.find(|copy| copy.symlink_metadata().is_err()));
-    copy.iter().try_for_each(|copy| fs::rename(path, copy))?;
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+fn exists(path: &Utf8Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn holds(path: &Utf8Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|found| found == text.as_bytes())
+}
+
+/// Writes one file, and says what that did.
+fn install(path: &Utf8Path, text: &str) -> io::Result<String> {
+    if holds(path, text) {
+        return Ok("is up to date".into());
+    }
+    let mut done = "written".to_owned();
+    let mut backups = (1..).map(|number| Utf8PathBuf::from(format!("{path}.{number}.bak")));
+    if exists(path)
+        && let Some(backup) = backups.find(|backup| !exists(backup))
+    {
+        fs::rename(path, &backup)?;
+        done = format!("replaced; the old one is {backup}");
+    }
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     fs::write(path, text)?;
     if path.extension() == Some("sh") {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }
-    Ok(copy)
+    Ok(done)
 }
 
 #[cfg(test)]

@@ -3,8 +3,9 @@
 mod doctor;
 mod init;
 mod inspect;
+mod launch;
 mod review;
-mod talk;
+mod steer;
 mod watch;
 
 use std::ffi::OsString;
@@ -21,57 +22,56 @@ use crate::output;
 
 pub fn run(command: Command) -> Result<ExitCode> {
     let config = Config::load;
-    let code = match command {
-        Command::Notify { arguments } => return Ok(notify(&arguments)),
-        Command::Launch(launch) => talk::launch(&config()?, launch)?,
-        Command::Watch(watch) => watch::watch(&config()?, watch)?,
-        Command::Send(send) => talk::send(&config()?, send)?,
-        Command::Resume(resume) => talk::resume(&config()?, resume)?,
+    let exit_code = match command {
+        Command::Notify { arguments } => notify(&arguments),
+        Command::Launch(args) => launch::launch(&config()?, args)?,
+        Command::Watch(args) => watch::watch(&config()?, args)?,
+        Command::Send(args) => steer::send(&config()?, args)?,
+        Command::Resume(args) => steer::resume(&config()?, args)?,
         Command::Stop {
             session,
-            purge,
-            force,
-        } => talk::stop(&config()?.open(session)?, purge, force)?,
-        Command::Status { session, json } => inspect::status(&config()?, session, json)?,
-        Command::Log(log) => inspect::log(&config()?, log)?,
-        Command::Diff(diff) => review::diff(&config()?, diff)?,
-        Command::Undo {
+            purge: false,
+            ..
+        } => steer::stop(&config()?.open(session)?)?,
+        Command::Stop {
             session,
-            round,
-            redo,
-        } => review::undo(&config()?.open(session)?, round, redo)?,
+            purge: true,
+            force,
+        } => steer::purge(&config()?.open(session)?, force)?,
+        Command::Status { session, json } => inspect::status(&config()?, session, json)?,
+        Command::Log(args) => inspect::log(&config()?, args)?,
+        Command::Diff(args) => review::diff(&config()?, args)?,
+        Command::Undo(args) => review::undo(&config()?, args)?,
         Command::Check { session } => review::check(&config()?.open(session)?)?,
         Command::Apply { session } => review::apply(&config()?.open(session)?)?,
         Command::Init { user, force } => init::init(user, force)?,
         Command::Doctor => doctor::doctor()?,
         Command::Completions { shell } => completions(shell)?,
     };
-    Ok(code.into())
+    Ok(exit_code.into())
 }
 
-pub fn notify(arguments: &[OsString]) -> ExitCode {
-    pi_notify::run(arguments, |session| -> Result<_> {
+pub fn notify(arguments: &[OsString]) -> u8 {
+    pi_notify::run(arguments, |session, message| -> Result<()> {
         // A typo in the config file must not cost a ping.
         let config = Config::load().unwrap_or_else(|error| {
             output::warning(&error.to_string());
             Config::without_file()
         });
-        Ok(PingProtocol::new(config.dir(session)?).callback(config.tmux(), config.agents))
+        let protocol =
+            PingProtocol::new(config.dir(session)?).callback(config.tmux(), config.agents);
+        Ok(protocol.send(message)?)
     })
 }
 
 fn completions(shell: Shell) -> Result<u8> {
-    let mut script = Vec::new();
+    let mut commands = vec![PiLoop::command()];
     // Only these two shells take the scripts of several commands in one file.
-    let count = if matches!(shell, Shell::Bash | Shell::Fish) {
-        3
-    } else {
-        1
-    };
-    for mut command in [PiLoop::command(), PiLaunch::command(), PiWatch::command()]
-        .into_iter()
-        .take(count)
-    {
+    if matches!(shell, Shell::Bash | Shell::Fish) {
+        commands.extend([PiLaunch::command(), PiWatch::command()]);
+    }
+    let mut script = Vec::new();
+    for mut command in commands {
         let name = command.get_name().to_owned();
         clap_complete::generate(shell, &mut command, name, &mut script);
     }

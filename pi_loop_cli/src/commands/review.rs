@@ -1,16 +1,17 @@
 //! `diff`, `undo`, `check` and `apply`.
 
-use std::io::{self, IsTerminal, Write};
-use std::process::{Command, Stdio};
+use std::io::{self, IsTerminal};
 
+use anstream::{AutoStream, ColorChoice};
 use camino::Utf8Path;
 use pi_loop_core::{DiffOptions, Merged, Rounds, Session};
 
-use crate::args::Diff;
+use crate::args::{Diff, Undo};
 use crate::config::Config;
 use crate::exit::{self, Result};
-use crate::output;
 use crate::render::{self, Page};
+use crate::text::{Colours, printable_patch};
+use crate::{output, pager};
 
 pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     let session = config.open(args.session)?;
@@ -19,50 +20,47 @@ pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     } else {
         args.round.map_or(Rounds::Latest, Rounds::One)
     };
-    let repo = session.status()?.repo;
-    let paths = args
-        .paths
-        .into_iter()
-        .map(|path| from_here(&path, repo.as_deref()).unwrap_or(path))
-        .collect();
-    let for_terminal = io::stdout().is_terminal();
-    let diff = session.diff_with(
-        rounds,
-        &DiffOptions {
-            stat: args.stat,
-            paths,
-            for_terminal,
-        },
-    )?;
+    let mut options = DiffOptions::default();
+    options.stat = args.stat;
+    options.for_terminal = io::stdout().is_terminal();
+    if !args.paths.is_empty() {
+        let repo = session.status()?.repo;
+        options.paths = args
+            .paths
+            .into_iter()
+            .map(|path| from_here(&path, repo.as_deref()).unwrap_or(path))
+            .collect();
+    }
+    let diff = session.diff_with(rounds, &options)?;
 
-    if for_terminal {
-        let keep_colour =
-            anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
-        page(
-            &only_colours(&diff.to_string(), keep_colour),
+    if options.for_terminal {
+        let colours = match AutoStream::choice(&io::stdout()) {
+            ColorChoice::Never => Colours::Drop,
+            _ => Colours::Keep,
+        };
+        pager::show(
+            &printable_patch(&diff.to_string(), colours),
             diff.pager.as_deref(),
         )?;
     } else {
         output::bytes(&diff.patch)?;
     }
-    diff.warnings
-        .iter()
-        .for_each(|warning| output::warning(warning));
+    for warning in &diff.warnings {
+        output::warning(warning);
+    }
     Ok(0)
 }
 
-pub fn undo(session: &Session, round: Option<u32>, redo: bool) -> Result<u8> {
-    let merged = if redo {
-        session.redo(round)
+pub fn undo(config: &Config, args: Undo) -> Result<u8> {
+    let session = config.open(args.session)?;
+    let merged = if args.redo {
+        session.redo(args.round)?
     } else {
-        session.undo(round)
-    }?;
-    let (name, round) = (session.name(), merged.round.unwrap_or_default());
-    let (done, back) = if redo {
-        ("redone", "")
-    } else {
-        ("undone", " --redo")
+        session.undo(args.round)?
     };
+    let name = session.name();
+    let round = merged.round.unwrap_or_default();
+    let done = if args.redo { "redone" } else { "undone" };
     let mut page = merge_page(format!("{name} round {round} {done}"), &merged);
     if session.status()?.worktree.is_some() {
         page.lines(
@@ -72,11 +70,12 @@ pub fn undo(session: &Session, round: Option<u32>, redo: bool) -> Result<u8> {
             )],
         );
     }
+    let other_way = if args.redo { "" } else { " --redo" };
     page.lines(
         "to take this back",
-        [format!("pi-loop undo {name} --round {round}{back}")],
+        [format!("pi-loop undo {name} --round {round}{other_way}")],
     );
-    output::line(&render::fit(&[page], render::LONG, session.dir()))?;
+    output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)
 }
 
@@ -85,21 +84,25 @@ pub fn apply(session: &Session) -> Result<u8> {
         format!("{} applied, uncommitted", session.name()),
         &session.apply()?,
     );
-    output::line(&render::fit(&[page], render::LONG, session.dir()))?;
+    output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)
 }
 
 pub fn check(session: &Session) -> Result<u8> {
     let checks = session.check()?;
-    let passed = checks.iter().all(|check| check.passed == Some(true));
+    let has_passed = checks.iter().all(|check| check.passed == Some(true));
     let mut page = Page::new(format!(
         "{} {}",
         session.name(),
-        if passed { "passed" } else { "failed" }
+        if has_passed { "passed" } else { "failed" }
     ));
     render::checks(&mut page, &checks, "not run");
-    output::line(&render::fit(&[page], render::SHORT, session.dir()))?;
-    Ok(if passed { 0 } else { exit::CHECKS_FAILED })
+    output::line(&render::fit(
+        &[page],
+        render::ROOM_ON_FAILURE,
+        session.dir(),
+    ))?;
+    Ok(if has_passed { 0 } else { exit::CHECKS_FAILED })
 }
 
 fn merge_page(title: String, merged: &Merged) -> Page {
@@ -108,61 +111,13 @@ fn merge_page(title: String, merged: &Merged) -> Page {
     page
 }
 
-/// Like git, takes a path that exists from the current folder, if that is in the repo. Any other is read as
-/// reports print it: from the top.
+/// Like git, takes a path from the current folder if it exists there and that is in the repo. Any other path is
+/// read as reports print it, from the top.
 fn from_here(path: &str, repo: Option<&Utf8Path>) -> Option<String> {
-    let (here, top) = (
-        camino::absolute_utf8(path).ok()?,
-        repo?.ancestors().find(|top| top.join(".git").exists())?,
-    );
-    (here.symlink_metadata().is_ok() && here.starts_with(top)).then(|| here.into_string())
-}
-
-/// A file that the worker wrote must not command the terminal. Only colours get through.
-fn only_colours(patch: &str, keep: bool) -> String {
-    let mut parts = patch.split('\x1b');
-    let mut safe = pi_loop_core::printable(parts.next().unwrap_or_default());
-    for part in parts {
-        let code = part.strip_prefix('[').and_then(|rest| rest.split_once('m'));
-        match code.filter(|(code, _)| code.chars().all(|c| c.is_ascii_digit() || c == ';')) {
-            Some((code, rest)) if keep => {
-                safe += &format!("\x1b[{code}m{}", pi_loop_core::printable(rest))
-            }
-            Some((_, rest)) => safe += &pi_loop_core::printable(rest),
-            None => safe += &format!("^[{}", pi_loop_core::printable(part)),
-        }
-    }
-    safe
-}
-
-fn page(text: &str, pager: Option<&str>) -> io::Result<()> {
-    let installed = |pager: &&str| {
-        let program = pager.split_whitespace().next().unwrap_or("cat");
-        Command::new("sh")
-            .args(["-c", r#"command -v "$0""#, program])
-            .output()
-            .is_ok_and(|found| found.status.success())
-    };
-    let Some(pager) = pager
-        .filter(|pager| !text.is_empty() && *pager != "cat")
-        .filter(installed)
-    else {
-        return output::bytes(text.as_bytes());
-    };
-    let mut command = Command::new("sh");
-    // git's own defaults: quit if it fits, and pass colours through.
-    let unset = [("LESS", "FRX"), ("LV", "-c")]
-        .into_iter()
-        .filter(|(name, _)| std::env::var_os(name).is_none());
-    let mut pager = command
-        .args(["-c", pager])
-        .envs(unset)
-        .stdin(Stdio::piped())
-        .spawn()?;
-    // The reader may quit before the end.
-    let _ = pager
-        .stdin
-        .take()
-        .map(|mut stdin| stdin.write_all(text.as_bytes()));
-    pager.wait().map(drop)
+    let absolute = camino::absolute_utf8(path).ok()?;
+    let top = repo?
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())?;
+    (absolute.symlink_metadata().is_ok() && absolute.starts_with(top))
+        .then(|| absolute.into_string())
 }

@@ -1,4 +1,4 @@
-//! `pi-watch`.
+//! `pi-watch`, and the `--wait` of other commands.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;
@@ -6,53 +6,93 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pi_loop_core::{Limits, Session, Watcher};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::Value;
 
-use crate::args::{Waiting, Watch};
+use crate::args::{Then, Waiting, Watch};
 use crate::config::Config;
 use crate::exit::{self, Result};
-use crate::{output, render};
+use crate::output;
+use crate::render::{self, Page};
 
 pub fn watch(config: &Config, args: Watch) -> Result<u8> {
     // Each session takes two files, and macOS starts a shell with room for 256.
-    let most = getrlimit(Resource::Nofile).maximum;
+    let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(
         Resource::Nofile,
         Rlimit {
-            current: most.or(Some(10_240)),
-            maximum: most,
+            current: maximum.or(Some(10_240)),
+            maximum,
         },
     );
-    let watcher = match args.sessions.is_empty() {
-        _ if args.any => Watcher::any(config.root(), config.tmux()),
-        true => Watcher::new([Session::open(config.dir(None)?, config.tmux())?]),
-        false => Watcher::new(
+    let watcher = if args.any {
+        Watcher::any(config.root(), config.tmux())
+    } else if args.sessions.is_empty() {
+        Watcher::new([Session::open(config.dir(None)?, config.tmux())?])
+    } else {
+        Watcher::new(
             args.sessions
                 .into_iter()
                 .map(|name| config.open(name))
                 .collect::<Result<Vec<_>>>()?,
-        ),
+        )
     };
     wait(config, watcher, &args.waiting, 0)
 }
 
-/// Waits and prints the reports. `printed` is how many characters this command has printed already.
-pub fn wait(config: &Config, watcher: Watcher, waiting: &Waiting, printed: usize) -> Result<u8> {
+/// Says what a command has done, as `page` or as `json`, and goes on to watch if it was asked to.
+pub fn print_and_maybe_wait(
+    config: &Config,
+    session: Session,
+    mut page: Page,
+    mut json: Value,
+    then: &Then,
+) -> Result<u8> {
+    let mut printed_chars = 0;
+    if then.waiting.json {
+        json["session"] = session.name().as_str().into();
+        output::json(&json)?;
+    } else {
+        if !then.wait {
+            page.lines("next", [format!("pi-watch {}", session.name())]);
+        }
+        // Most of the room is left to the report, whose exit code is not known yet.
+        let room = if then.wait {
+            render::ROOM_ON_FAILURE / 3
+        } else {
+            render::ROOM
+        };
+        let text = render::fit(&[page], room, session.dir());
+        printed_chars = text.chars().count();
+        output::line(&text)?;
+    }
+    if !then.wait {
+        return Ok(0);
+    }
+    wait(
+        config,
+        Watcher::new([session]),
+        &then.waiting,
+        printed_chars,
+    )
+}
+
+/// Waits and prints the reports. `printed_chars` is how much this command has printed already.
+fn wait(config: &Config, watcher: Watcher, waiting: &Waiting, printed_chars: usize) -> Result<u8> {
     let limits = Limits {
         timeout: waiting.timeout,
         stall: waiting.stall,
     };
-    let watcher = watcher
+    let mut watcher = watcher
         .limits(limits)
         .fallback_limits(config.limits())
         .skip_unread(waiting.next);
-    let wake = if io::stderr().is_terminal() {
-        with_status_line(watcher)
-    } else {
-        watcher
+    if io::stderr().is_terminal() {
+        watcher = with_status_line(watcher);
     }
-    .wait()?;
+    let wake = watcher.wait()?;
 
-    let (reports, code) = (wake.reports(), exit::of_reports(wake.reports()));
+    let reports = wake.reports();
+    let exit_code = exit::of_reports(reports);
     if waiting.json {
         reports.iter().try_for_each(output::json)?;
     } else {
@@ -60,19 +100,19 @@ pub fn wait(config: &Config, watcher: Watcher, waiting: &Waiting, printed: usize
             .iter()
             .map(|report| render::report(report, config))
             .collect();
-        let room = if code == 0 {
-            render::LONG
+        let room = if exit_code == 0 {
+            render::ROOM
         } else {
-            render::SHORT
-        } - printed;
+            render::ROOM_ON_FAILURE
+        };
         let dir = config.dir(reports.first().map(|report| report.session.clone()))?;
-        output::line(&render::fit(&pages, room, &dir))?;
+        output::line(&render::fit(&pages, room - printed_chars, &dir))?;
     }
-    // Only now: a watcher that is killed before it has printed must leave the reports unread.
+    // This comes last, because a watcher that is killed before it has printed must leave the reports unread.
     if let Err(error) = wake.mark_read() {
         output::warning(&format!("this may be reported again: {error}"));
     }
-    Ok(code)
+    Ok(exit_code)
 }
 
 /// The line is cleared when the watcher is dropped.

@@ -1,18 +1,20 @@
 //! Text output, written for a reader that pays for each token.
 
+mod fit;
 mod page;
 mod report;
 mod status;
 
 use pi_loop_core::{SessionName, Usage};
 
-pub use self::page::{LONG, Page, SHORT, fit};
+pub use self::fit::{ROOM, ROOM_ON_FAILURE, fit};
+pub use self::page::Page;
 pub use self::report::{changes, checks, earlier, report};
 pub use self::status::{log, progress, status};
 use crate::config::Config;
 use crate::output::quoted;
 
-/// Like `41k tokens` and `$0.03`, leaving out what is unknown.
+/// Parts such as `41k tokens` and `$0.03`, leaving out what is unknown.
 fn usage(usage: Usage) -> impl Iterator<Item = String> {
     let tokens = usage.tokens.map(|tokens| match tokens {
         ..1000 => format!("{tokens} tokens"),
@@ -29,7 +31,7 @@ fn usage(usage: Usage) -> impl Iterator<Item = String> {
     tokens.into_iter().chain(cost)
 }
 
-fn attach(session: &SessionName, config: &Config) -> String {
+fn attach_command(session: &SessionName, config: &Config) -> String {
     let socket = config
         .tmux_socket
         .as_ref()

@@ -1,33 +1,19 @@
 //! A report as text.
 
-use pi_loop_core::{Change, Check, Earlier, Outcome, Report, WorkerState, one_line};
+use std::fmt::Display;
 
-use super::page::{LINE, Page};
+use pi_loop_core::{
+    Change, Check, Duty, Earlier, Outcome, Report, Uncovered, Violation, WorkerState,
+};
+
+use super::page::{LINE_LIMIT, Page};
 use crate::config::Config;
 use crate::duration;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
+use crate::text::one_line;
 
 pub fn report(report: &Report, config: &Config) -> Page {
-    let style = match report.outcome {
-        Outcome::Ping | Outcome::Idle if !report.checks_failed() => GOOD,
-        Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout => DOUBTFUL,
-        _ => BAD,
-    };
-    let mut title = vec![format!(
-        "{} {}",
-        report.session,
-        styled(style, report.outcome)
-    )];
-    title.extend(report.round.map(|round| format!("round {round}")));
-    title.extend(
-        report
-            .seconds
-            .map(duration::show)
-            .into_iter()
-            .chain(super::usage(report.usage)),
-    );
-    let mut page = Page::new(title.join(" · "));
-
+    let mut page = Page::new(title(report));
     page.lines("earlier", report.earlier.iter().map(earlier));
     for ping in &report.pings {
         let label = if ping.before_delivery {
@@ -50,31 +36,24 @@ pub fn report(report: &Report, config: &Config) -> Page {
         Outcome::Blocked | Outcome::Timeout => page.lines("doing", [&report.doing]),
         _ => {}
     }
-    if report.state == WorkerState::Exited {
-        let how = match report.outcome {
-            _ if report.stopped => "stopped",
-            Outcome::Exited if report.pings.is_empty() => "ended without a ping",
-            _ => "ended",
-        };
-        page.lines(
-            "worker",
-            [report
-                .exit
-                .map_or(how.to_owned(), |exit| format!("{how} ({exit})"))],
-        );
-    }
+    page.lines("worker", how_it_ended(report));
     changes(&mut page, report.changes.as_deref(), &report.uncovered);
     page.lines("worktree", &report.worktree);
-    page.lines(
-        "violation",
+    page.lines("violation", report.violations.iter().map(violation));
+    // The `changed:` line has told of the snapshot that this round lacks.
+    let is_told = |reason: &String| {
         report
-            .violations
+            .uncovered
+            .contains(&Uncovered::Everything(reason.clone()))
+    };
+    page.lines(
+        "failed",
+        report
+            .failures
             .iter()
-            .map(|violation| match violation.blocked {
-                true => format!("blocked {}", violation.what),
-                false => format!("{} (author unknown)", violation.what),
-            }),
+            .filter(|failure| failure.duty != Duty::Snapshot || !is_told(&failure.reason)),
     );
+
     page.section("summary.md", report.summary.as_deref());
     page.section(
         if report.outcome == Outcome::Error {
@@ -84,8 +63,6 @@ pub fn report(report: &Report, config: &Config) -> Page {
         },
         report.message.as_deref(),
     );
-    let is_pending = report.state == WorkerState::Working
-        && matches!(report.outcome, Outcome::Ping | Outcome::Idle);
     if matches!(
         report.outcome,
         Outcome::Ping | Outcome::Idle | Outcome::Exited
@@ -93,98 +70,161 @@ pub fn report(report: &Report, config: &Config) -> Page {
         checks(
             &mut page,
             &report.checks,
-            if is_pending { "pending" } else { "not run" },
+            if may_have_checks_pending(report) {
+                "pending"
+            } else {
+                "not run"
+            },
         );
     }
     page.lines("note", &report.notes);
-    page.lines("next", [next(report, is_pending, config)]);
-    // A ping that one line cannot hold is shown again, as it was written.
-    for ping in report
-        .pings
-        .iter()
-        .filter(|ping| ping.message.trim().contains('\n') || ping.message.len() > LINE)
-    {
-        page.section("ping", Some(&ping.message));
+    page.lines("next", [next_command(report, config)]);
+    for ping in &report.pings {
+        // A ping that one line cannot hold is shown again, as it was written.
+        if ping.message.trim().contains('\n') || ping.message.len() > LINE_LIMIT {
+            page.section("ping", Some(&ping.message));
+        }
     }
-    page.tail("screen", report.screen.as_deref());
+    page.tail_section("screen", report.screen.as_deref());
     page
 }
 
-pub fn earlier(earlier: &Earlier) -> String {
-    match one_line(&earlier.message, 200) {
-        message if message.is_empty() => earlier.outcome.to_string(),
-        message => format!("{} ({message})", earlier.outcome),
+fn title(report: &Report) -> String {
+    let style = match report.outcome {
+        Outcome::Ping | Outcome::Idle if !report.checks_failed() => GOOD,
+        Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout => DOUBTFUL,
+        _ => BAD,
+    };
+    let mut parts = vec![format!(
+        "{} {}",
+        report.session,
+        styled(style, report.outcome)
+    )];
+    parts.extend(report.round.map(|round| format!("round {round}")));
+    parts.extend(report.seconds.map(duration::show));
+    parts.extend(super::usage(report.usage));
+    parts.join(" · ")
+}
+
+fn how_it_ended(report: &Report) -> Option<String> {
+    if report.state != WorkerState::Exited {
+        return None;
+    }
+    let how = if report.stopped {
+        "stopped"
+    } else if report.outcome == Outcome::Exited && report.pings.is_empty() {
+        "ended without a ping"
+    } else {
+        "ended"
+    };
+    Some(
+        report
+            .exit
+            .map_or(how.to_owned(), |exit| format!("{how} ({exit})")),
+    )
+}
+
+fn violation(violation: &Violation) -> String {
+    if violation.blocked {
+        format!("blocked {}", violation.what)
+    } else {
+        format!("{} (author unknown)", violation.what)
     }
 }
 
-pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[String]) {
+pub fn earlier(earlier: &Earlier) -> String {
+    let message = one_line(&earlier.message, 200);
+    if message.is_empty() {
+        earlier.outcome.to_string()
+    } else {
+        format!("{} ({message})", earlier.outcome)
+    }
+}
+
+pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[Uncovered]) {
     page.lines(
         "changed",
-        changes
-            .map(|changes| list(changes.iter().map(Change::to_string)).unwrap_or("nothing".into())),
+        changes.map(|changes| list(changes).unwrap_or("nothing".into())),
     );
-    page.lines("not covered", list(uncovered.iter().cloned()));
+    let mut paths = Vec::new();
+    for what in uncovered {
+        match what {
+            Uncovered::Everything(reason) => page.lines(
+                "changed",
+                [format!("unknown, for want of a snapshot ({reason})")],
+            ),
+            path => paths.push(path),
+        }
+    }
+    page.lines("not covered", list(&paths));
 }
 
-/// `unknown` is the word for a check without a result.
-pub fn checks(page: &mut Page, checks: &[Check], unknown: &str) {
+/// `without_result` is the word for a check that has none.
+pub fn checks(page: &mut Page, checks: &[Check], without_result: &str) {
     for check in checks {
-        let verdict = check
-            .passed
-            .map_or(unknown, |passed| if passed { "passed" } else { "failed" });
+        let verdict = match check.passed {
+            Some(true) => "passed",
+            Some(false) => "failed",
+            None => without_result,
+        };
         page.lines("check", [format!("{verdict} ({})", check.command)]);
-        page.tail(
-            &check.command,
-            check
-                .output
-                .as_deref()
-                .filter(|_| check.passed == Some(false)),
-        );
+        if check.has_failed() {
+            page.tail_section(&check.command, check.output.as_deref());
+        }
     }
 }
 
-/// As many items as half a line holds, and how many more there are.
-fn list(items: impl ExactSizeIterator<Item = String>) -> Option<String> {
-    let (count, mut size) = (items.len(), 0);
-    let shown: Vec<_> = items
-        .take_while(|item| {
-            size += item.len() + 2;
-            size - item.len() < LINE / 2
-        })
-        .collect();
-    let more = (count > shown.len()).then(|| format!("and {} more", count - shown.len()));
-    (count > 0).then(|| shown.into_iter().chain(more).collect::<Vec<_>>().join(", "))
+/// As many items as half a line holds, and how many more there are. Returns `None` if there are none.
+fn list(items: &[impl Display]) -> Option<String> {
+    let mut text = items.first()?.to_string();
+    for (index, item) in items.iter().enumerate().skip(1) {
+        if text.len() >= LINE_LIMIT / 2 {
+            return Some(format!("{text}, and {} more", items.len() - index));
+        }
+        text += &format!(", {item}");
+    }
+    Some(text)
 }
 
-fn next(report: &Report, is_pending: bool, config: &Config) -> String {
+fn may_have_checks_pending(report: &Report) -> bool {
+    report.state == WorkerState::Working && matches!(report.outcome, Outcome::Ping | Outcome::Idle)
+}
+
+fn next_command(report: &Report, config: &Config) -> String {
     let name = &report.session;
-    let has_changes = report
-        .changes
-        .as_ref()
-        .is_some_and(|changes| !changes.is_empty());
-    let is_gone = report.state == WorkerState::Exited;
+    let watch = format!("pi-watch {name}");
     let Some(round) = report.round else {
-        // A script's session: we know no more of it than the scripts did.
+        // A script has started this session, and we know no more of it than the scripts did.
         return if report.outcome == Outcome::Timeout {
-            format!("pi-watch {name}")
+            watch
         } else {
             "git diff".into()
         };
     };
-    match report.outcome {
-        _ if report.state == WorkerState::Blocked => super::attach(name, config),
-        Outcome::Timeout if report.state != WorkerState::Idle => format!("pi-watch {name}"),
-        Outcome::Stalled(_) => format!("pi-loop send {name} --now TEXT --wait"),
-        Outcome::Error | Outcome::Exited if !report.plain && !report.stopped => {
-            format!("pi-loop resume {name} --wait")
-        }
-        _ if is_pending && report.checks.iter().any(|check| check.passed.is_none()) => {
-            format!("pi-watch {name}")
-        }
-        _ if has_changes && (is_gone || !report.checks_failed()) => {
-            format!("pi-loop diff {name} --round {round}")
-        }
-        _ if is_gone => format!("pi-loop log {name}"),
-        _ => format!("pi-loop send {name} TEXT --wait"),
+    let is_gone = report.state == WorkerState::Exited;
+    let has_changes = report
+        .changes
+        .as_ref()
+        .is_some_and(|changes| !changes.is_empty());
+    let is_still_working = report.outcome == Outcome::Timeout && report.state != WorkerState::Idle;
+    let awaits_checks =
+        may_have_checks_pending(report) && report.checks.iter().any(|check| check.passed.is_none());
+    if report.state == WorkerState::Blocked {
+        super::attach_command(name, config)
+    } else if is_still_working || awaits_checks {
+        watch
+    } else if matches!(report.outcome, Outcome::Stalled(_)) {
+        format!("pi-loop send {name} --now TEXT --wait")
+    } else if matches!(report.outcome, Outcome::Error | Outcome::Exited)
+        && !report.plain
+        && !report.stopped
+    {
+        format!("pi-loop resume {name} --wait")
+    } else if has_changes && (is_gone || !report.checks_failed()) {
+        format!("pi-loop diff {name} --round {round}")
+    } else if is_gone {
+        format!("pi-loop log {name}")
+    } else {
+        format!("pi-loop send {name} TEXT --wait")
     }
 }

@@ -1,35 +1,52 @@
 //! A session's status and its log as text, a line at a time.
 
-use jiff::{civil::Date, tz::TimeZone};
-use pi_loop_core::{LogEntry, Status, WorkerState, one_line, printable};
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use pi_loop_core::{LogEntry, LogKind, Status, WorkerState};
 
 use crate::config::Config;
 use crate::duration;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
+use crate::text::{one_line, printable};
 
-/// Shorter silences are just a model thinking.
-const NOTABLE_SILENCE: u64 = 30;
+/// A shorter silence is just a model thinking.
+const NOTABLE_SILENCE_SECONDS: u64 = 30;
 
 pub fn status(status: &Status, config: &Config) -> String {
-    let name = &status.session;
     let style = match status.state {
         WorkerState::Idle => GOOD,
         WorkerState::Starting | WorkerState::Working => DOUBTFUL,
-        WorkerState::Blocked | WorkerState::Exited => BAD,
+        _ => BAD,
     };
     let mut parts = vec![format!(
-        "{name} {} ({})",
+        "{} {} ({})",
+        status.session,
         styled(style, status.state),
         doing(status)
     )];
-    parts.extend(status.round.map(|round| format!("round {round}")));
+    if status.state != WorkerState::Damaged {
+        parts.extend(details(status));
+    }
+    parts.push(format!("next: {}", next_command(status, config)));
+    parts.join(" · ")
+}
+
+fn details(status: &Status) -> Vec<String> {
+    let mut parts = Vec::from_iter(status.round.map(|round| format!("round {round}")));
     parts.push(
         status
             .unread
-            .as_ref()
             .map_or("nothing unread".into(), |unread| format!("unread {unread}")),
     );
-    parts.extend((status.queued > 0).then(|| format!("{} queued", status.queued)));
+    if status.queued > 0 {
+        parts.push(format!("{} queued", status.queued));
+    }
+    parts.extend(
+        status
+            .failures
+            .last()
+            .map(|failure| format!("failed {}", one_line(&failure.to_string(), 200))),
+    );
     parts.push(
         if status.watched {
             "watched"
@@ -39,24 +56,35 @@ pub fn status(status: &Status, config: &Config) -> String {
         .into(),
     );
     parts.extend(super::usage(status.usage));
-    parts.extend(status.repo.iter().map(|repo| one_line(repo.as_str(), 200)));
-    parts.extend(status.worktree.iter().map(|_| "in a worktree".into()));
+    parts.extend(
+        status
+            .repo
+            .as_ref()
+            .map(|repo| one_line(repo.as_str(), 200)),
+    );
+    if status.worktree.is_some() {
+        parts.push("in a worktree".into());
+    }
     parts.extend(
         status
             .task
-            .iter()
+            .as_ref()
             .map(|task| format!("task: {}", one_line(task, 80))),
     );
-    let next = match status.state {
+    parts
+}
+
+fn next_command(status: &Status, config: &Config) -> String {
+    let name = &status.session;
+    match status.state {
         _ if status.unread.is_some() => format!("pi-watch {name}"),
-        WorkerState::Starting | WorkerState::Working => format!("pi-watch {name}"),
-        WorkerState::Blocked => super::attach(name, config),
+        WorkerState::Blocked => super::attach_command(name, config),
         WorkerState::Idle => format!("pi-loop send {name} TEXT --wait"),
         WorkerState::Exited if status.plain => format!("pi-loop log {name}"),
         WorkerState::Exited => format!("pi-loop resume {name} --wait"),
-    };
-    parts.push(format!("next: {next}"));
-    parts.join(" · ")
+        WorkerState::Damaged => format!("pi-loop stop {name} --purge"),
+        _ => format!("pi-watch {name}"),
+    }
 }
 
 /// What a waiting watcher shows on a terminal.
@@ -64,50 +92,44 @@ pub fn progress(statuses: &[Status]) -> String {
     let living = statuses
         .iter()
         .filter(|status| status.state != WorkerState::Exited);
-    living
+    let parts: Vec<String> = living
         .map(|status| format!("{}: {}", status.session, doing(status)))
-        .collect::<Vec<_>>()
-        .join(" · ")
+        .collect();
+    parts.join(" · ")
 }
 
-/// Further lines of a text are indented, so that none can pass for an entry. `today` is the last entry's date.
-pub fn log(entry: &LogEntry, zone: &TimeZone, today: &mut Option<Date>) -> String {
+/// One entry, below its date if that is not `last_date`.
+pub fn log(entry: &LogEntry, zone: &TimeZone, last_date: &mut Option<Date>) -> String {
     let time = zone.to_datetime(entry.time);
-    let date = if today.replace(time.date()) == Some(time.date()) {
-        String::new()
+    let text = match entry.kind {
+        LogKind::Tool => one_line(&entry.text, 160),
+        LogKind::Brief | LogKind::Sent | LogKind::Typed => indented(&entry.text, 2000),
+        _ => indented(&entry.text, 600),
+    };
+    let line = format!("{} {:9} {text}", time.strftime("%T"), entry.kind);
+    if last_date.replace(time.date()) == Some(time.date()) {
+        line.trim_end().to_owned()
     } else {
-        format!("{}\n", time.date())
+        format!("{}\n{}", time.date(), line.trim_end())
+    }
+}
+
+/// The start of `text`. Its further lines are indented, so that none can pass for an entry.
+fn indented(text: &str, most_chars: usize) -> String {
+    let text = text.trim();
+    let shown = match text.char_indices().nth(most_chars) {
+        Some((end, _)) => format!("{}… (`--json` has all of it)", &text[..end]),
+        None => text.to_owned(),
     };
-    let room = match entry.kind.as_str() {
-        "tool" => {
-            return format!(
-                "{date}{} tool      {}",
-                time.strftime("%T"),
-                one_line(&entry.text, 160)
-            );
-        }
-        "brief" | "sent" | "typed" => 2000,
-        _ => 600,
-    };
-    let text = entry.text.trim();
-    let (text, more) = match text.char_indices().nth(room) {
-        Some((at, _)) => (&text[..at], "… (`--json` has all of it)"),
-        None => (text, ""),
-    };
-    let text = printable(text).replace('\n', "\n    | ");
-    format!(
-        "{date}{} {:9} {text}{more}",
-        time.strftime("%T"),
-        entry.kind
-    )
-    .trim_end()
-    .to_owned()
+    printable(&shown).replace('\n', "\n    | ")
 }
 
 fn doing(status: &Status) -> String {
-    let silence = status
-        .silent_seconds
-        .filter(|seconds| *seconds >= NOTABLE_SILENCE);
-    let silence = silence.map(|seconds| format!(", silent for {}", duration::show(seconds)));
-    one_line(&status.doing, 80) + &silence.unwrap_or_default()
+    let doing = one_line(&status.doing, 80);
+    match status.silent_seconds {
+        Some(seconds @ NOTABLE_SILENCE_SECONDS..) => {
+            format!("{doing}, silent for {}", duration::show(seconds))
+        }
+        _ => doing,
+    }
 }

@@ -1,57 +1,77 @@
 //! Applying a worktree's work, and keeping work that was not applied.
 
-use super::{Merged, Session};
-use crate::error::Result;
-use crate::git::Worktree;
-use crate::journal::Journal;
-use crate::record::Record;
-use crate::secrets::Secrets;
-use crate::settings::Settings;
+use super::Session;
+use crate::model::change::Merged;
+use crate::model::choices::Force;
+use crate::model::error::{Error, Result};
+use crate::model::repo::Worktree;
+use crate::policy::secrets::Secrets;
+use crate::state::record::Record;
+use crate::store::journal::Journal;
+use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
+use crate::tree::{Snapshots, worktree};
+
+/// The worktree of a run that is about to be replaced or purged.
+pub(super) enum LeftWorktree {
+    /// There is none, or the settings that would name it cannot be read.
+    None,
+    Applied(Worktree),
+    WithWork(Worktree),
+}
 
 impl Session {
     /// Merges what has changed in the worktree since the last apply into the repo, uncommitted.
     ///
     /// # Errors
-    /// [`Error::Conflict`](crate::Error::Conflict), with nothing changed.
+    /// [`Error::Conflict`], with nothing changed.
     pub fn apply(&self) -> Result<Merged> {
-        let (settings, journal) = (Settings::load(&self.dir)?, self.observe()?.journal);
-        let none = || self.refuse("has no worktree: its changes are in the repo already");
-        let (worktree, store) = (
-            settings.worktree.as_ref().ok_or_else(none)?,
-            settings.store(&self.dir)?,
-        );
-        let (tree, changes, uncovered) =
-            worktree.apply(&store, &last_applied(&journal, worktree)?)?;
+        let journal = self.observe()?.journal;
+        let settings = self.settings(&journal)?;
+        let worktree = settings
+            .worktree
+            .as_ref()
+            .ok_or_else(|| Error::NoWorktree {
+                name: self.name().clone(),
+            })?;
+        let snapshots = Snapshots::of_worker(journal.files(), &settings, &Deadline::never())?;
+        let (tree, merged) =
+            worktree::apply(worktree, &snapshots, &last_applied(&journal, worktree)?)?;
         journal.append(Record::Applied { tree })?;
-        Ok(Merged {
-            round: None,
-            changes: Secrets::load(&self.dir)?.mask_paths(changes),
-            uncovered,
-        })
+        Ok(Secrets::load(journal.files())?.mask(merged))
     }
 
-    /// The session's worktree, and whether it has work that was not applied. That it has is an error, unless
-    /// `force` is set.
-    pub(super) fn disposable_worktree(&self, force: bool) -> Result<Option<(Worktree, bool)>> {
-        let Some(settings) = Settings::find(&self.dir)? else {
-            return Ok(None);
+    /// Work that was not applied is an error, unless `force` is given.
+    pub(super) fn worktree_to_leave(
+        &self,
+        files: &SessionFiles,
+        force: Force,
+    ) -> Result<LeftWorktree> {
+        let Ok(Some(settings)) = Settings::find(files) else {
+            return Ok(LeftWorktree::None);
         };
         let Some(worktree) = settings.worktree.clone() else {
-            return Ok(None);
+            return Ok(LeftWorktree::None);
         };
-        let applied = last_applied(&Journal::open(&self.dir)?, &worktree)?;
-        let has_work = worktree.has_work_since(&settings.store(&self.dir)?, &applied);
-        if has_work && !force {
-            let (path, name) = (&worktree.path, self.name());
-            let reason = format!(
-                "its worktree `{path}` has work that was not applied; `pi-loop apply {name}` keeps it, or names what must be copied by hand"
-            );
-            return Err(self.needs_force(reason));
+        // Without a journal, nothing is known to have been applied.
+        let applied = Journal::open(files).and_then(|journal| last_applied(&journal, &worktree));
+        let applied = applied.unwrap_or_else(|_| worktree.seed.clone());
+        let snapshots = Snapshots::of_worker(files, &settings, &Deadline::never())?;
+        if !worktree::has_work_since(&worktree, &snapshots, &applied) {
+            return Ok(LeftWorktree::Applied(worktree));
         }
-        Ok(Some((worktree, has_work)))
+        match force {
+            Force::Yes => Ok(LeftWorktree::WithWork(worktree)),
+            Force::No => Err(Error::UnappliedWork {
+                name: self.name().clone(),
+                worktree: worktree.path,
+            }),
+        }
     }
 }
 
+/// The snapshot of the worktree that was last applied, or else the one that it was seeded with.
 fn last_applied(journal: &Journal, worktree: &Worktree) -> Result<String> {
     let mut last = worktree.seed.clone();
     journal.scan(0, &["applied"], |_, entry| {

@@ -1,24 +1,28 @@
 //! The choices of a launch, and the checks that they pass before anything changes.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::launch::Plan;
-use super::{Host, Session};
-use crate::brief::Brief;
-use crate::callback::Pin;
-use crate::error::{Context, Error, Result};
-use crate::git::{Repo, Worktree};
-use crate::guardrails::Guardrails;
-use crate::multiplexer::Multiplexer;
-use crate::name::SessionName;
-use crate::settings::{Limits, Settings};
-use crate::state_dir::StateDir;
-use crate::{environment, helper, program};
+use super::launch::LaunchPlan;
+use super::start::check_programs;
+use super::{Launcher, Session};
+use crate::agent::{self, Agent};
+use crate::keeper::helper;
+use crate::model::brief::Brief;
+use crate::model::choices::{Force, Guardrails, Limits};
+use crate::model::error::{Error, FolderProblem, Result};
+use crate::model::name::SessionName;
+use crate::ping::callback::PinnedPane;
+use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
+use crate::store::state_dir::{StateDir, StateRoot};
+use crate::sys::files;
+use crate::sys::io_failure::Context;
+use crate::terminal::Multiplexer;
+use crate::tree::{git, worktree};
 
 /// Made by [`Session::builder`]. Every choice has a default.
 #[must_use]
@@ -26,13 +30,15 @@ pub struct SessionBuilder {
     name: SessionName,
     brief: Brief,
     root: Utf8PathBuf,
+    store: Option<Utf8PathBuf>,
     settings: Settings,
     extra_arguments: Vec<String>,
+    /// The folder in which to make a worktree, if one is wanted.
     worktrees: Option<Utf8PathBuf>,
     links: Vec<Utf8PathBuf>,
-    callback: bool,
-    force: bool,
-    host: Host,
+    wants_callback: bool,
+    force: Force,
+    launcher: Launcher,
 }
 
 fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -41,24 +47,33 @@ fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 
 impl SessionBuilder {
     pub(super) fn new(name: SessionName, brief: Brief) -> Self {
-        let (repo, command, check_timeout) = (".".into(), strings(["pi"]), Duration::from_mins(10));
-        SessionBuilder {
+        let builder = SessionBuilder {
             name,
             brief,
             root: StateDir::DEFAULT_ROOT.into(),
-            settings: Settings {
-                repo,
-                command,
-                check_timeout,
-                ..Settings::default()
-            },
+            store: None,
+            settings: Settings::default(),
             extra_arguments: Vec::new(),
             worktrees: None,
             links: Vec::new(),
-            callback: false,
-            force: false,
-            host: Host::default(),
-        }
+            wants_callback: false,
+            force: Force::No,
+            launcher: Launcher::default(),
+        };
+        builder
+            .repo(".")
+            .pi(["pi"])
+            .check_timeout(Duration::from_mins(10))
+    }
+
+    fn agent(
+        mut self,
+        agent: &dyn Agent,
+        command: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.settings.agent = agent.name().to_owned();
+        self.settings.command = strings(command);
+        self
     }
 
     /// The folder to work in; by default the current one. It need not be in a git repository.
@@ -73,17 +88,21 @@ impl SessionBuilder {
         self
     }
 
-    /// The program and arguments that start pi; by default `pi`.
-    pub fn pi(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        (self.settings.command, self.settings.plain) = (strings(command), false);
+    /// The private folder for journals, settings and snapshots; see [`StateRoot`] for the default.
+    pub fn store(mut self, folder: impl Into<Utf8PathBuf>) -> Self {
+        self.store = Some(folder.into());
         self
+    }
+
+    /// The program and arguments that start pi; by default `pi`.
+    pub fn pi(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.agent(agent::PI, command)
     }
 
     /// Runs another program in plain mode, with the brief as its last argument. It reports only `Ping`,
     /// `Exited` and `Timeout`, and messages are typed into its terminal.
-    pub fn worker(mut self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        (self.settings.command, self.settings.plain) = (strings(command), true);
-        self
+    pub fn worker(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.agent(agent::PLAIN, command)
     }
 
     /// More arguments for the worker, such as `--model`.
@@ -110,7 +129,7 @@ impl SessionBuilder {
         mut self,
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
-        self.host.set_environment(variables);
+        self.launcher.set_environment(variables);
         self
     }
 
@@ -145,7 +164,7 @@ impl SessionBuilder {
         self
     }
 
-    /// Has pi trust the repo's own settings and extensions for this run.
+    /// Has the agent trust the repo's own settings and extensions for this run.
     pub fn trust(mut self, trust: bool) -> Self {
         self.settings.trust = trust;
         self
@@ -153,13 +172,13 @@ impl SessionBuilder {
 
     /// Has pings typed into the tmux pane that this process runs in.
     pub fn callback(mut self, callback: bool) -> Self {
-        self.callback = callback;
+        self.wants_callback = callback;
         self
     }
 
     /// Programs besides `claude`, `codex` and `pi` that a callback may type into.
     pub fn agents(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.settings.agents.extend(strings(names));
+        self.settings.callback_programs.extend(strings(names));
         self
     }
 
@@ -182,15 +201,15 @@ impl SessionBuilder {
     }
 
     /// Replaces whatever has this name, even a worker that is busy or is not ours.
-    pub fn force(mut self, force: bool) -> Self {
-        self.force = force;
+    pub fn force(mut self, force: impl Into<Force>) -> Self {
+        self.force = force.into();
         self
     }
 
     /// An installed `pi-loop` to serve as the helper, for a program that does not call
     /// [`run_helper_if_invoked`](crate::run_helper_if_invoked).
     pub fn helper(mut self, program: impl Into<Utf8PathBuf>) -> Self {
-        self.host.helper = Some(program.into());
+        self.launcher.helper = Some(program.into());
         self
     }
 
@@ -198,22 +217,30 @@ impl SessionBuilder {
     /// and repo is replaced, and its state kept aside.
     ///
     /// # Errors
-    /// A bad choice fails before anything has changed. [`Error::NeedsForce`] if the name is in use, and
-    /// [`Error::Start`] if the worker does not get going.
+    /// A bad choice fails before anything has changed. So do [`Error::NameInUse`] and [`Error::UnappliedWork`].
+    /// [`Error::Start`] says that the worker did not get going.
     pub fn launch(self, mux: impl Multiplexer + 'static) -> Result<Session> {
-        let SessionBuilder {
-            name,
-            brief,
-            root,
-            mut settings,
-            extra_arguments,
-            worktrees,
-            links,
-            callback,
-            force,
-            host,
-        } = self;
-        let helper = helper::locate(host.helper.as_deref())?;
+        let helper = helper::locate(self.launcher.helper.as_deref())?;
+        let settings = self.checked_settings()?;
+        let dir = self.checked_state_dir(&settings.repo)?;
+        let callback_pane = self
+            .wants_callback
+            .then(PinnedPane::of_this_process)
+            .transpose()?;
+        mux.check()?;
+        let mut session = Session::new(dir, Arc::new(mux));
+        session.launcher = self.launcher;
+        session.launch(LaunchPlan {
+            brief: self.brief,
+            settings,
+            helper,
+            callback_pane,
+            force: self.force,
+        })
+    }
+
+    fn checked_settings(&self) -> Result<Settings> {
+        let mut settings = self.settings.clone();
         settings.run = format!("{:016x}", fastrand::u64(..));
         settings.repo = settings
             .repo
@@ -223,123 +250,56 @@ impl SessionBuilder {
             .repo
             .read_dir()
             .cannot("enter the repo", &settings.repo)?;
-        (settings.workdir, settings.git) = (settings.repo.clone(), Repo::around(&settings.repo)?);
+        settings.workdir = settings.repo.clone();
         // No snapshot would see into a folder that the repository around it ignores.
-        if settings
-            .git
-            .as_ref()
-            .map(|git| git.ignores(&settings.repo))
-            .transpose()?
-            == Some(true)
+        if let Some(around) = git::repo_around(&settings.repo)?
+            && !git::is_ignored(&around, &settings.repo)?
         {
-            settings.git = None;
+            settings.git = Some(around);
         }
-        settings.command.extend(extra_arguments);
-        check_programs(&mut settings, &host)?;
+        settings
+            .command
+            .extend(self.extra_arguments.iter().cloned());
+        check_programs(&mut settings, &self.launcher)?;
         if settings.fixes > 0 && settings.checks.is_empty() {
-            return Err(Error::input(
-                "fixing failed checks",
-                "needs a check; name one with `--check`",
-            ));
+            return Err(Error::FixWithoutCheck);
         }
-        if let Some(name) = settings
+        if let Some((name, _value)) = settings
             .pass_env
             .iter()
             .find_map(|name| name.split_once('='))
-            .map(|(name, _)| name)
         {
-            return Err(Error::input(
-                format!("passing `{name}`"),
-                "takes only the name; set its value in the environment",
-            ));
+            return Err(Error::PassEnvWithValue {
+                name: name.to_owned(),
+            });
         }
-        if let Some(parent) = worktrees {
-            let outside = || {
-                Error::input(
-                    "a worktree",
-                    format!("needs git, and `{}` is not tracked by it", settings.repo),
-                )
-            };
-            let path = absolute(&parent)?.join(format!("{name}-{}", &settings.run[..8]));
-            let origin = settings.git.as_ref().ok_or_else(outside)?;
-            settings.worktree = Some(Worktree::plan(origin, &settings.repo, &links, path)?);
+        if let Some(parent) = &self.worktrees {
+            let origin = settings
+                .git
+                .as_ref()
+                .ok_or_else(|| Error::WorktreeNeedsGit {
+                    repo: settings.repo.clone(),
+                })?;
+            let path =
+                files::absolute(parent).join(format!("{}-{}", self.name, &settings.run[..8]));
+            settings.worktree = Some(worktree::plan(origin, &settings.repo, &self.links, path)?);
         }
-        let dir = StateDir::new(root, name);
-        check_state_dir(&dir, &settings.repo)?;
-        let pin = callback.then(Pin::here).transpose()?;
-        mux.check()?;
-        let session = Session {
-            host,
-            ..Session::new(dir, Arc::new(mux))
-        };
-        session.launch(Plan {
-            brief,
-            settings,
-            helper,
-            pin,
-            force,
-        })
+        Ok(settings)
     }
-}
 
-/// Checks that the worker's program and its key file are there, and makes their paths absolute.
-pub(super) fn check_programs(settings: &mut Settings, host: &Host) -> Result<()> {
-    let remedy = match settings.plain {
-        true => "check its name and that it is executable",
-        false => "install it with `npm install -g @earendil-works/pi-coding-agent`",
-    };
-    let name = settings
-        .command
-        .first_mut()
-        .ok_or_else(|| Error::input("the worker's command", "is empty"))?;
-    let found = program::find(name, &environment::path_of(&host.environment()));
-    let found = found.ok_or_else(|| {
-        Error::input(
-            format!("the worker `{name}`"),
-            format!("is not found; {remedy}"),
-        )
-    })?;
-    if name.contains('/') {
-        *name = found.display().to_string();
-    }
-    if let Some(path) = &mut settings.key_file {
-        *path = absolute(path)?;
-        // Only opened: its text is for the pane alone.
-        if !path
-            .metadata()
-            .cannot("read the key file", &path)?
-            .is_file()
-        {
-            return Err(Error::input(
-                format!("the key file {path}"),
-                "is not a file; name the file with the key",
-            ));
+    fn checked_state_dir(&self, repo: &Utf8Path) -> Result<StateDir> {
+        let mut root = StateRoot::new(&self.root);
+        if let Some(store) = &self.store {
+            root = root.with_store(store);
         }
-        File::open(&path).cannot("read the key file", &path)?;
+        let dir = StateDir::new(root, self.name.clone());
+        if !dir.path().is_symlink() && repo.starts_with(files::resolve(dir.path())) {
+            return Err(Error::StateDir {
+                path: dir.path().to_owned(),
+                problem: FolderProblem::HoldsTheRepo,
+            });
+        }
+        SessionFiles::check_place(&dir)?;
+        Ok(dir)
     }
-    Ok(())
-}
-
-fn check_state_dir(dir: &StateDir, repo: &Utf8Path) -> Result<()> {
-    let refuse = |problem| {
-        Err(Error::StateDir {
-            path: dir.path().to_owned(),
-            problem,
-        })
-    };
-    if !dir.path().is_symlink()
-        && dir
-            .path()
-            .canonicalize_utf8()
-            .is_ok_and(|state| repo.starts_with(state))
-    {
-        return refuse("it is the repo, or a folder above it");
-    } else if dir.path().as_str().contains(':') {
-        return refuse("a `:` in its path would break the worker's PATH");
-    }
-    dir.inspect().map(drop)
-}
-
-fn absolute(path: &Utf8Path) -> Result<Utf8PathBuf> {
-    camino::absolute_utf8(path).cannot("find", path)
 }

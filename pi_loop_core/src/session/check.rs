@@ -1,26 +1,25 @@
 //! Running the checks on demand.
 
 use super::Session;
-use crate::environment::Environment;
-use crate::error::Result;
-use crate::helper::{self, checks::Run};
-use crate::report::Check;
-use crate::settings::Settings;
+use crate::keeper::check_run::CheckRun;
+use crate::keeper::helper;
+use crate::model::error::{Error, Result};
+use crate::model::report::Check;
+use crate::policy::environment::WorkerEnvironment;
 
 impl Session {
     /// Runs the session's checks now, in this handle's environment less what a worker is denied.
     pub fn check(&self) -> Result<Vec<Check>> {
-        let settings = Settings::load(&self.dir)?;
+        let journal = self.observer()?.journal;
+        let settings = self.settings(&journal)?;
         if settings.checks.is_empty() {
-            return Err(self.refuse("has no checks; they are named at launch, with `--check`"));
+            return Err(Error::NoChecks {
+                name: self.name().clone(),
+            });
         }
+        let helper = helper::locate(self.launcher.helper.as_deref())?;
         let environment =
-            Environment::of_worker(&self.host.environment(), &self.dir, &settings).variables;
-        Run::start(
-            &helper::locate(self.host.helper.as_deref())?,
-            &self.dir,
-            Some(&environment),
-        )?
-        .results()
+            WorkerEnvironment::new(&self.launcher.environment(), journal.files(), &settings);
+        CheckRun::start(&helper, journal.files(), Some(&environment.variables))?.results()
     }
 }

@@ -1,19 +1,22 @@
 //! The patch of a round.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use camino::Utf8Path;
 
 use super::Session;
-use crate::error::Result;
-use crate::journal::Journal;
-use crate::rounds;
-use crate::secrets::Secrets;
-use crate::settings::Settings;
+use crate::model::error::{Error, Result};
+use crate::policy::secrets::Secrets;
+use crate::store::journal::Journal;
+use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
+use crate::tree::rounds::{self, PastRound};
+use crate::tree::{Snapshots, git};
 
 /// Which rounds to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Rounds {
     /// The latest that changed anything.
     #[default]
@@ -24,8 +27,9 @@ pub enum Rounds {
     All,
 }
 
-/// How to show a diff.
+/// How to show a diff. Start from the default, and set the fields that you need.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct DiffOptions {
     /// A table of files and line counts in place of the patch.
     pub stat: bool,
@@ -54,85 +58,61 @@ impl fmt::Display for Diff {
 }
 
 impl Session {
-    /// The patch of what changed during `rounds`: not the uncommitted work that was there before, nor edits
-    /// made between rounds. A round that is still running counts up to now.
+    /// The patch of what changed during `rounds`: not the uncommitted work that was there before, nor edits made
+    /// between rounds. A round that is still running counts up to now.
     pub fn diff(&self, rounds: Rounds) -> Result<Diff> {
         self.diff_with(rounds, &DiffOptions::default())
     }
 
     /// [`diff`](Self::diff), with choices.
     pub fn diff_with(&self, rounds: Rounds, options: &DiffOptions) -> Result<Diff> {
-        let (settings, mut journal) = (Settings::load(&self.dir)?, self.observe()?.journal);
-        let store = settings.store(&self.dir)?;
+        let mut journal = self.observe()?.journal;
+        let settings = self.settings(&journal)?;
+        let snapshots = Snapshots::of_worker(journal.files(), &settings, &Deadline::never())?;
         journal.refresh()?;
-        let mut history = rounds::history(&journal)?;
-        if let Some(span) = &journal.state().span
-            && let Some(from) = span.from.clone()
-        {
-            let so_far = Some((from, store.tree_now()?)).filter(|(from, to)| from != to);
-            history.entry(span.round).or_default().spans.extend(so_far);
-        }
-        let latest = history
-            .iter()
-            .rev()
-            .find(|(_, past)| !past.spans.is_empty())
-            .map(|(number, _)| *number);
-        let chosen = match rounds {
-            Rounds::Latest => latest.or(Some(journal.state().round.number)),
-            Rounds::One(number) => Some(self.existing_round(&journal, number)?),
-            Rounds::All => None,
-        };
-        history.retain(|number, _| chosen.is_none_or(|chosen| chosen == *number));
+        let chosen = self.choose_rounds(&journal, &snapshots, rounds)?;
 
-        let git = settings.git.as_ref().filter(|_| options.for_terminal);
-        let ask = |question: &[&str]| git.and_then(|git| git.ask(question).ok().flatten());
+        let ask_git = |question: &[&str]| {
+            let repo = settings.git.as_ref().filter(|_| options.for_terminal)?;
+            git::ask(repo, question, &Deadline::never()).ok()?
+        };
         let mut flags = if options.stat {
             vec!["-M", "--stat"]
         } else {
             vec!["-M", "--patch", "--binary"]
         };
-        flags.extend(
-            ask(&["config", "--get-colorbool", "color.diff", "true"])
-                .filter(|on| on == "true")
-                .map(|_| "--color"),
-        );
+        if ask_git(&["config", "--get-colorbool", "color.diff", "true"]).as_deref() == Some("true")
+        {
+            flags.push("--color");
+        }
         let paths: Vec<String> = options
             .paths
             .iter()
-            .map(|path| from_top(path, &settings))
+            .map(|path| in_workers_tree(path, &settings))
             .collect();
-        let spans = store.join(
-            &history
-                .values()
-                .flat_map(|past| past.spans.clone())
-                .collect::<Vec<_>>(),
-        )?;
-        let patches = spans.iter().map(|span| store.diff(span, &flags, &paths));
-        let (mut patch, secrets) = (
-            patches.collect::<Result<Vec<_>>>()?.concat(),
-            Secrets::load(&self.dir)?,
-        );
+        let spans: Vec<_> = chosen
+            .values()
+            .flat_map(|round| round.spans.clone())
+            .collect();
+        let spans = snapshots.join(&spans)?;
+        let mut patch = Vec::new();
+        for span in &spans {
+            patch.extend(snapshots.diff(span, &flags, &paths)?);
+        }
+        let secrets = Secrets::load(journal.files())?;
         if options.stat {
-            patch = secrets.mask(&String::from_utf8_lossy(&patch)).into_bytes();
+            patch = secrets
+                .mask(String::from_utf8_lossy(&patch).into_owned())
+                .into_bytes();
         }
 
-        let uncovered: BTreeSet<_> = history.values().flat_map(|past| &past.uncovered).collect();
-        let mut warnings: Vec<_> = uncovered
-            .iter()
-            .map(|what| format!("not covered: {what}"))
-            .collect();
-        warnings.extend(
-            history
-                .iter()
-                .filter(|(_, past)| past.undone)
-                .map(|(n, _)| format!("round {n} was undone")),
-        );
-        if patch.is_empty() {
+        let mut warnings = warnings_about(&chosen);
+        if patch.is_empty() && chosen.values().all(|round| round.failure.is_none()) {
             warnings.push("nothing changed there".into());
         } else if spans.len() > 1 {
+            let count = spans.len();
             warnings.push(format!(
-                "{} patches in a row: other edits touched the same lines between them",
-                spans.len()
+                "{count} patches in a row: other edits touched the same lines between them"
             ));
         }
         if secrets.occur_in(&patch) {
@@ -143,28 +123,84 @@ impl Session {
         Ok(Diff {
             patch,
             warnings,
-            pager: ask(&["var", "GIT_PAGER"]),
+            pager: ask_git(&["var", "GIT_PAGER"]),
         })
     }
 
-    pub(super) fn existing_round(&self, journal: &Journal, number: u32) -> Result<u32> {
-        let last = journal.state().round.number;
-        let missing = || self.refuse(format!("has no round {number}; its latest is {last}"));
-        (1..=last)
-            .contains(&number)
-            .then_some(number)
-            .ok_or_else(missing)
+    fn choose_rounds(
+        &self,
+        journal: &Journal,
+        snapshots: &Snapshots,
+        rounds: Rounds,
+    ) -> Result<BTreeMap<u32, PastRound>> {
+        let mut history = rounds::history(journal)?;
+        if let Some(span) = &journal.state().span
+            && let Some(from) = span.from.clone()
+        {
+            let now = snapshots.tree_now()?;
+            if from != now {
+                history
+                    .entry(span.round)
+                    .or_default()
+                    .spans
+                    .push((from, now));
+            }
+        }
+        let chosen = match rounds {
+            Rounds::All => return Ok(history),
+            Rounds::One(number) => self.existing_round(journal, number)?,
+            Rounds::Latest => {
+                let latest = history
+                    .iter()
+                    .rev()
+                    .find(|(_, round)| round.may_have_changes());
+                latest.map_or(journal.state().round.number, |(number, _)| *number)
+            }
+        };
+        history.retain(|number, _| *number == chosen);
+        Ok(history)
+    }
+
+    pub(super) fn existing_round(&self, journal: &Journal, round: u32) -> Result<u32> {
+        let latest = journal.state().round.number;
+        if !(1..=latest).contains(&round) {
+            return Err(Error::NoSuchRound {
+                name: self.name().clone(),
+                round,
+                latest,
+            });
+        }
+        Ok(round)
     }
 }
 
+fn warnings_about(rounds: &BTreeMap<u32, PastRound>) -> Vec<String> {
+    let uncovered: BTreeSet<_> = rounds.values().flat_map(|round| &round.uncovered).collect();
+    let mut warnings: Vec<String> = uncovered
+        .iter()
+        .map(|what| format!("not covered: {what}"))
+        .collect();
+    for (number, round) in rounds {
+        if let Some(reason) = &round.failure {
+            warnings.push(format!(
+                "the changes of round {number} are unknown, because a snapshot failed: {reason}"
+            ));
+        }
+        if round.is_undone {
+            warnings.push(format!("round {number} was undone"));
+        }
+    }
+    warnings
+}
+
 /// An absolute path in the user's repo means the same file in the worker's worktree.
-fn from_top(path: &str, settings: &Settings) -> String {
+fn in_workers_tree(path: &str, settings: &Settings) -> String {
     let origin = settings
         .worktree
         .as_ref()
         .map(|worktree| &worktree.origin.top);
-    let inside = origin.and_then(|top| Utf8Path::new(path).strip_prefix(top).ok());
-    inside.map_or(path.to_owned(), |inside| {
-        settings.tree().join(inside).into_string()
-    })
+    match origin.and_then(|top| Utf8Path::new(path).strip_prefix(top).ok()) {
+        Some(inside) => settings.tree().join(inside).into_string(),
+        None => path.to_owned(),
+    }
 }

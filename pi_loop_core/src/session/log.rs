@@ -3,185 +3,217 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use super::Session;
-use crate::bell::{Bell, QUICK_RECHECK};
-use crate::error::Result;
-use crate::record::{Delivery, Edge, Origin, Record};
-use crate::report::{Change, Check};
-use crate::secrets::Secrets;
+use super::observer::Custodian;
+use crate::model::change::Change;
+use crate::model::error::Result;
+use crate::model::log_entry::{LogEntry, LogKind};
+use crate::model::message::Delivery;
+use crate::model::report::{Check, Duty, Failure};
+use crate::policy::secrets::Secrets;
 use crate::state::State;
+use crate::state::record::{Death, Edge, Origin, Record, Snapshot};
+use crate::sys::dir_watcher::{DirWatcher, QUICK_RECHECK};
 
-/// One event. It serializes to what `pi-loop log --json` prints.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct LogEntry {
-    /// When it happened.
-    pub time: Timestamp,
-    /// One word, such as `sent`, `tool`, `ping`, `blocked` or `error`.
-    pub kind: String,
-    /// The whole text, masked.
-    pub text: String,
-}
+/// One entry of the story, without its time.
+type Line = (LogKind, String);
 
 impl Session {
-    /// Tells `each` of every event so far, oldest first, until it breaks. With `follow`, it goes on to new
-    /// events until the worker is gone. Nothing is marked read.
+    /// Tells `each` of every event so far, oldest first, until it breaks. With `follow`, it goes on to new events
+    /// until the worker is gone. Nothing is marked read.
     pub fn log(
         &self,
         follow: bool,
         mut each: impl FnMut(LogEntry) -> ControlFlow<()>,
     ) -> Result<()> {
-        let bell = follow.then(|| Bell::on(&self.dir));
+        let mut dir_watcher = DirWatcher::new();
         let mut observer = self.observe()?;
-        let (mut state, mut offset, mut flow) = (State::default(), 0, ControlFlow::Continue(()));
+        let mut state = State::default();
+        let mut offset = 0;
+        let mut flow = ControlFlow::Continue(());
         loop {
-            let secrets = Secrets::load(&self.dir)?;
+            let secrets = Secrets::load(observer.files())?;
             offset = observer.journal.scan(offset, &[], |id, entry| {
-                let round = state.round.number;
+                let round_before = state.round.number;
                 state.apply(id, &entry);
-                for (kind, text) in tell(entry.record, &state, round) {
+                for (kind, text) in tell(entry.record, round_before, state.round.number) {
                     if flow.is_continue() {
                         flow = each(LogEntry {
                             time: entry.time,
-                            kind: kind.into(),
-                            text: secrets.mask(&text),
+                            kind,
+                            text: secrets.mask(text),
                         });
                     }
                 }
             })?;
-            let Some(bell) = bell
-                .as_ref()
-                .filter(|_| flow.is_continue() && observer.lives())
-            else {
+            if !follow || flow.is_break() || !observer.is_alive() {
                 return Ok(());
-            };
-            bell.wait(if observer.launching {
-                QUICK_RECHECK
-            } else {
-                Duration::MAX
-            });
+            }
+            if !observer.watch_folders(&mut dir_watcher) {
+                let is_launching = observer.custodian == Custodian::Launcher;
+                dir_watcher.wait(if is_launching {
+                    QUICK_RECHECK
+                } else {
+                    Duration::MAX
+                });
+            }
             if !observer.journal.is_current() {
-                (state, offset) = (State::default(), 0);
+                // A relaunch has begun another story.
+                state = State::default();
+                offset = 0;
             }
             observer.look()?;
         }
     }
 }
 
-/// What a record adds to the story, given the state after it and the round before it.
-fn tell(record: Record, state: &State, last_round: u32) -> Vec<(&'static str, String)> {
-    let round = state.round.number;
-    let one = |kind, text: &str| vec![(kind, text.to_owned())];
-    let ended = |commands: Vec<String>| commands.into_iter().map(|command| ("ended", command));
-    match record {
+/// What a record adds to the story, given the round's number before it and after it.
+fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
+    let line = match record {
         Record::Sent {
             text,
             origin: Origin::Note,
             ..
-        } => one("note", &text),
+        } => (LogKind::Note, text),
         Record::Sent {
             text,
             origin: Origin::Brief,
             ..
-        } => one("brief", &text),
+        } => (LogKind::Brief, text),
         Record::Sent {
             text,
             delivery: Delivery::Steer,
             ..
-        } => one("sent", &text),
+        } => (LogKind::Sent, text),
         Record::Sent {
             text,
             delivery: Delivery::After,
             ..
-        } => one("sent", &format!("(after the turn) {text}")),
+        } => (LogKind::Sent, format!("(after the turn) {text}")),
         Record::Sent {
             text,
             delivery: Delivery::Now,
             ..
-        } => one("sent", &format!("(interrupting) {text}")),
-        Record::Typed { text } => one("typed", &text),
-        Record::Starting { .. } if round > 0 => one("resumed", ""),
-        Record::Adopted { .. } => one("adopted", "a script started this session"),
-        Record::Began { .. } if round > last_round => one("round", &format!("{round} began")),
-        Record::Began { .. } => one("fixing", "the failed check went back to the worker"),
-        Record::Tool { text, .. } => one("tool", &text),
+        } => (LogKind::Sent, format!("(interrupting) {text}")),
+        Record::Typed { text } => (LogKind::Typed, text),
+        Record::Starting { .. } if round > 0 => (LogKind::Resumed, String::new()),
+        Record::Adopted { .. } => (LogKind::Adopted, "a script started this session".into()),
+        Record::Began { .. } if round > round_before => (LogKind::Round, format!("{round} began")),
+        Record::Began { .. } => (
+            LogKind::Fixing,
+            "the failed check went back to the worker".into(),
+        ),
+        Record::Tool { text, .. } => (LogKind::Tool, text),
         Record::Replied {
-            error: Some(error), ..
+            error: Some(reason),
+            ..
         }
-        | Record::Rejected { reason: error, .. } => one("error", &error),
-        Record::Replied { text, .. } if !text.trim().is_empty() => one("said", &text),
-        Record::Compacting { done: false } => one("compacting", ""),
-        Record::Dialog { title } => one("dialog", &title),
-        Record::Stalled { stall, .. } => one("stalled", &stall.to_string()),
-        Record::Settled { aborted } => one("settled", if aborted { "interrupted" } else { "" }),
-        Record::Ping { message, .. } => one("ping", &message),
-        Record::Blocked { command } => one("blocked", &command),
-        Record::Snapshot(snapshot) => {
-            let changes = snapshot
-                .changes
-                .iter()
-                .flatten()
-                .filter(|_| snapshot.edge == Edge::Close);
-            let changes = changes
-                .map(Change::to_string)
-                .collect::<Vec<_>>()
-                .join(", ");
-            let failures = snapshot
-                .uncovered
-                .into_iter()
-                .filter(|_| snapshot.tree.is_none());
-            let mut told: Vec<_> = snapshot
-                .findings
-                .into_iter()
-                .map(|finding| ("found", finding))
-                .collect();
-            told.extend(failures.map(|failure| ("error", format!("no snapshot of {failure}"))));
-            told.extend((!changes.is_empty()).then_some(("changed", changes)));
-            told
-        }
-        Record::Checked { checks, .. } => checks.into_iter().map(verdict).collect(),
+        | Record::Rejected { reason, .. }
+        | Record::Unusable { reason } => (LogKind::Error, reason),
+        Record::Replied { text, .. } if !text.trim().is_empty() => (LogKind::Said, text),
+        Record::Compacting { done: false } => (LogKind::Compacting, String::new()),
+        Record::Dialog { title } => (LogKind::Dialog, title),
+        Record::Stalled { stall, .. } => (LogKind::Stalled, stall.to_string()),
+        Record::Settled { aborted: true } => (LogKind::Settled, "interrupted".into()),
+        Record::Settled { aborted: false } => (LogKind::Settled, String::new()),
+        Record::Ping { message, .. } => (LogKind::Ping, message),
+        Record::Blocked { command } => (LogKind::Blocked, command),
         Record::CalledBack {
             line,
             skipped: None,
-        } => one("callback", &line),
+        } => (LogKind::Callback, line),
         Record::CalledBack {
             skipped: Some(why), ..
-        } => one("callback", &format!("not typed: {why}")),
-        Record::Read { .. } => one("reported", ""),
-        Record::Undone { round, redo } => one(
-            if redo { "redone" } else { "undone" },
-            &format!("round {round}"),
+        } => (LogKind::Callback, format!("not typed: {why}")),
+        Record::Read { .. } => (LogKind::Reported, String::new()),
+        Record::Undone { round, redo: false } => (LogKind::Undone, format!("round {round}")),
+        Record::Undone { round, redo: true } => (LogKind::Redone, format!("round {round}")),
+        Record::Applied { .. } => (LogKind::Applied, String::new()),
+        Record::FolderRestored => (
+            LogKind::Restored,
+            "the state directory had been deleted".into(),
         ),
-        Record::Applied { .. } => one("applied", ""),
+        Record::Failed(failure) => (LogKind::Failed, failure.to_string()),
         Record::Stopping {
             replacing: false,
             cause,
-        } => one("stopping", &cause.unwrap_or_default()),
-        Record::Swept { ended: commands } => ended(commands).collect(),
-        Record::Exited(death) => {
-            let how = death.failure.or(death.exit.map(|exit| exit.to_string()));
-            ended(death.ended)
-                .chain(how.map(|how| ("exited", how)))
-                .collect()
+        } => (LogKind::Stopping, cause.unwrap_or_default()),
+        Record::Lost => (LogKind::Exited, "with no record of how".into()),
+
+        Record::Snapshot(snapshot) => return tell_snapshot(snapshot),
+        Record::Checked { checks, .. } => return checks.into_iter().map(tell_check).collect(),
+        Record::Swept { ended } => return tell_ended(ended),
+        Record::Exited(death) => return tell_death(death),
+
+        // These are bookkeeping, and tell a reader nothing.
+        Record::Launched { .. }
+        | Record::Starting { .. }
+        | Record::Shares { .. }
+        | Record::Stopping {
+            replacing: true, ..
         }
-        Record::Lost => one("exited", "with no record of how"),
-        _ => Vec::new(),
-    }
+        | Record::Started
+        | Record::Overdue
+        | Record::Ready { .. }
+        | Record::Untrusted
+        | Record::Delivered { .. }
+        | Record::ToolDone { .. }
+        | Record::Replied { .. }
+        | Record::Compacting { done: true }
+        | Record::DialogClosed
+        | Record::Lowered
+        | Record::PingLogEmptied
+        | Record::Skipped { .. } => return Vec::new(),
+    };
+    vec![line]
 }
 
-fn verdict(check: Check) -> (&'static str, String) {
-    match check.passed {
-        Some(true) => ("check", format!("passed ({})", check.command)),
-        _ => (
-            "check",
-            format!(
-                "failed ({})\n{}",
-                check.command,
-                check.output.unwrap_or_default()
-            ),
-        ),
+fn tell_snapshot(snapshot: Snapshot) -> Vec<Line> {
+    if let Some(reason) = snapshot.failure() {
+        return vec![(
+            LogKind::Failed,
+            Failure::new(Duty::Snapshot, reason).to_string(),
+        )];
     }
+    let mut lines: Vec<Line> = snapshot
+        .findings
+        .into_iter()
+        .map(|finding| (LogKind::Found, finding))
+        .collect();
+    let changes: Vec<String> = snapshot
+        .changes
+        .iter()
+        .flatten()
+        .map(Change::to_string)
+        .collect();
+    if snapshot.edge == Edge::Close && !changes.is_empty() {
+        lines.push((LogKind::Changed, changes.join(", ")));
+    }
+    lines
+}
+
+fn tell_check(check: Check) -> Line {
+    let text = match check.passed {
+        Some(true) => format!("passed ({})", check.command),
+        Some(false) | None => format!(
+            "failed ({})\n{}",
+            check.command,
+            check.output.unwrap_or_default()
+        ),
+    };
+    (LogKind::Check, text)
+}
+
+fn tell_ended(commands: Vec<String>) -> Vec<Line> {
+    commands
+        .into_iter()
+        .map(|command| (LogKind::Ended, command))
+        .collect()
+}
+
+fn tell_death(death: Death) -> Vec<Line> {
+    let mut lines = tell_ended(death.ended);
+    let how = death.failure.or(death.exit.map(|exit| exit.to_string()));
+    lines.extend(how.map(|how| (LogKind::Exited, how)));
+    lines
 }

@@ -1,56 +1,64 @@
-//! A worker's life. Each file here holds one thing that a supervisor does with a [`Session`].
+//! What a supervisor does with a [`Session`]. Most files here hold one verb.
 
 mod apply;
-mod builder;
+pub(crate) mod builder;
 mod check;
-mod diff;
+pub(crate) mod diff;
 mod launch;
 mod log;
+mod neighbours;
+mod observer;
+mod resume;
+mod screen;
 mod send;
+mod start;
 mod status;
 mod stop;
 mod undo;
+mod vacate;
+pub(crate) mod watch;
 
 use std::ffi::OsString;
 use std::sync::Arc;
 use std::{env, fmt};
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
-pub use self::builder::SessionBuilder;
-pub use self::diff::{Diff, DiffOptions, Rounds};
-pub use self::log::LogEntry;
-pub use self::send::{Receipt, Sent};
-pub use self::status::Status;
-pub use self::undo::Merged;
-use crate::brief::Brief;
-use crate::environment::Variables;
-use crate::error::{Error, Result};
-use crate::multiplexer::Multiplexer;
-use crate::name::SessionName;
-use crate::observer::{self, Observer};
-use crate::state_dir::StateDir;
+use self::builder::SessionBuilder;
+use self::observer::Observer;
+use crate::model::brief::Brief;
+use crate::model::error::{Error, Result};
+use crate::model::name::SessionName;
+use crate::model::start::LaunchNote;
+use crate::model::variables::Variables;
+use crate::state::capability::Capability;
+use crate::store::journal::Journal;
+use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
+use crate::store::state_dir::{StateDir, StateRoot};
+use crate::terminal::Multiplexer;
 
-/// A handle on one worker, living or dead. All its state is on disk, so any number of handles and processes
-/// can share a session, and dropping one leaves the worker running.
+/// A handle on one worker, living or dead. All its state is on disk, so any number of handles and processes can
+/// share a session, and dropping one leaves the worker running.
 #[derive(Clone)]
 pub struct Session {
     dir: StateDir,
     mux: Arc<dyn Multiplexer>,
-    host: Host,
-    notes: Vec<String>,
+    launcher: Launcher,
+    notes: Vec<LaunchNote>,
 }
 
-/// What the process that starts a worker lends it.
+/// What the process that starts a worker, or runs its checks, lends to that.
 #[derive(Clone, Default)]
-struct Host {
+struct Launcher {
     helper: Option<Utf8PathBuf>,
+    /// This stands in for the process's own environment.
     environment: Option<Variables>,
-    /// For a resume, in place of the launch's.
+    /// A resume uses this in place of the launch's key file.
     key_file: Option<Utf8PathBuf>,
 }
 
-impl Host {
+impl Launcher {
     fn environment(&self) -> Variables {
         self.environment
             .clone()
@@ -78,17 +86,18 @@ impl Session {
 
     /// The session whose state is in `dir`, whoever launched it: this crate or a shell script.
     pub fn open(dir: StateDir, mux: impl Multiplexer + 'static) -> Result<Session> {
-        dir.open()?;
+        SessionFiles::open(&dir)?;
         Ok(Session::new(dir, Arc::new(mux)))
     }
 
-    /// Every session under `root`, by name.
+    /// Every session under `root`, by name. That includes those which are damaged or in a newer format, and
+    /// which say so when they are used.
     pub fn list(
-        root: impl AsRef<Utf8Path>,
+        root: impl Into<StateRoot>,
         mux: impl Multiplexer + 'static,
     ) -> Result<Vec<Session>> {
-        Session::under(
-            root.as_ref(),
+        Session::list_where(
+            &root.into(),
             &(Arc::new(mux) as Arc<dyn Multiplexer>),
             |_| true,
         )
@@ -98,7 +107,7 @@ impl Session {
     /// [`SessionBuilder::helper`].
     #[must_use]
     pub fn helper(mut self, program: impl Into<Utf8PathBuf>) -> Self {
-        self.host.helper = Some(program.into());
+        self.launcher.helper = Some(program.into());
         self
     }
 
@@ -109,14 +118,14 @@ impl Session {
         mut self,
         variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
     ) -> Self {
-        self.host.set_environment(variables);
+        self.launcher.set_environment(variables);
         self
     }
 
     /// The key file for [`resume`](Self::resume), in place of the launch's.
     #[must_use]
     pub fn key_file(mut self, path: impl Into<Utf8PathBuf>) -> Self {
-        self.host.key_file = Some(path.into());
+        self.launcher.key_file = Some(path.into());
         self
     }
 
@@ -130,61 +139,68 @@ impl Session {
         &self.dir
     }
 
-    /// What the launch that made this handle found worth telling, such as that pi runs untrusted.
-    pub fn launch_notes(&self) -> &[String] {
+    /// What the launch that made this handle found worth telling, such as that the worker runs untrusted.
+    pub fn launch_notes(&self) -> &[LaunchNote] {
         &self.notes
-    }
-
-    /// What the worker's terminal shows, or last showed.
-    pub fn screen(&self) -> Result<Option<String>> {
-        observer::screen(&self.observe()?.journal, &*self.mux)
-    }
-
-    pub(crate) fn under(
-        root: &Utf8Path,
-        mux: &Arc<dyn Multiplexer>,
-        is_wanted: impl Fn(&StateDir) -> bool,
-    ) -> Result<Vec<Session>> {
-        let mut sessions = Vec::new();
-        for dir in StateDir::all_under(root, is_wanted)? {
-            // Any folder may have a `brief.md`. It is a script's session only if a terminal has its name.
-            if (dir.has_history() || mux.find(dir.name())?.is_some()) && dir.open().is_ok() {
-                sessions.push(Session::new(dir, mux.clone()));
-            }
-        }
-        Ok(sessions)
     }
 
     fn new(dir: StateDir, mux: Arc<dyn Multiplexer>) -> Session {
         Session {
             dir,
             mux,
-            host: Host::default(),
+            launcher: Launcher::default(),
             notes: Vec::new(),
         }
     }
 
-    pub(crate) fn observer(&self) -> Result<Observer> {
-        Observer::new(&self.dir, self.mux.clone())
+    fn list_where(
+        root: &StateRoot,
+        mux: &Arc<dyn Multiplexer>,
+        is_wanted: impl Fn(&StateDir) -> bool,
+    ) -> Result<Vec<Session>> {
+        let mut sessions = Vec::new();
+        for dir in root.candidates()?.into_iter().filter(is_wanted) {
+            // Any folder may have a `brief.md`. It is a script's session only if a terminal has its name.
+            let is_a_scripts = || -> Result<bool> {
+                Ok(dir.shared().brief().exists() && mux.find(dir.name())?.is_some())
+            };
+            if !SessionFiles::has_history(&dir) && !is_a_scripts()? {
+                continue;
+            }
+            let is_not_ours = matches!(
+                SessionFiles::open(&dir),
+                Err(Error::UnknownSession { .. }
+                    | Error::StateDir { .. }
+                    | Error::OtherStore { .. })
+            );
+            if !is_not_ours {
+                sessions.push(Session::new(dir, mux.clone()));
+            }
+        }
+        Ok(sessions)
     }
 
+    /// Opens the journal as it is.
+    fn observer(&self) -> Result<Observer> {
+        Observer::new(&SessionFiles::open(&self.dir)?, self.mux.clone())
+    }
+
+    /// Opens the journal, and brings it up to date with what no keeper could write down.
     fn observe(&self) -> Result<Observer> {
         let mut observer = self.observer()?;
-        observer.look().map(|()| observer)
+        observer.look()?;
+        Ok(observer)
     }
 
-    fn refuse(&self, problem: impl Into<String>) -> Error {
-        Error::Refused {
-            name: self.name().clone(),
-            problem: problem.into(),
+    /// The settings, for a verb that works only on a session that we launched.
+    fn settings(&self, journal: &Journal) -> Result<Settings> {
+        if journal.state().has(Capability::Keeper) {
+            return Settings::load(journal.files());
         }
-    }
-
-    fn needs_force(&self, reason: impl Into<String>) -> Error {
-        Error::NeedsForce {
+        // A script may have launched a worker where we once did, and the work of ours can still be reviewed.
+        Settings::find(journal.files())?.ok_or_else(|| Error::Foreign {
             name: self.name().clone(),
-            reason: reason.into(),
-        }
+        })
     }
 }
 

@@ -3,98 +3,84 @@
 use std::time::{Duration, Instant};
 
 use super::Session;
-use crate::bell::Bell;
-use crate::error::{Error, Result};
-use crate::observer::Observer;
-use crate::ping::PingProtocol;
-use crate::record::{Delivery, Id, Origin, Record};
-use crate::report::Earlier;
-use crate::state::{Phase, State};
-use crate::summary::Summary;
-use crate::text;
+use super::observer::Observer;
+use super::watch::compose;
+use crate::model::error::{Error, Result};
+use crate::model::message::{Behind, Delivery, Message, Obstacle, Receipt, Sent};
+use crate::ping::ping_files;
+use crate::ping::summary::Summary;
+use crate::state::State;
+use crate::state::capability::Capability;
+use crate::state::life::{ApiKey, Compaction, Phase};
+use crate::state::record::{Origin, Record, RecordId};
+use crate::store::journal::Journal;
+use crate::sys::dir_watcher::DirWatcher;
+use crate::sys::text;
 
 /// How long a sender waits for a delivery that should be at once.
 const PATIENCE: Duration = Duration::from_secs(15);
-
-/// What became of a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Sent {
-    /// Where the message is.
-    pub receipt: Receipt,
-    /// What was unread. It will wake nobody now, and the next report lists it again.
-    pub superseded: Vec<Earlier>,
-    /// The unread `summary.md` that went with it, which no later report will show.
-    pub summary: Option<String>,
-}
-
-/// Where a message is.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Receipt {
-    /// In pi's conversation.
-    Delivered,
-    /// Typed into a plain worker's terminal. Whether it was read is unknown.
-    Typed,
-    /// Stored, and to be delivered after what this names.
-    Queued(String),
-}
 
 impl Session {
     /// Sends `text`, which reaches the model byte for byte and once, as text and never as a command.
     ///
     /// # Errors
-    /// If the worker is dead, or `text` is empty or over 4 MiB.
+    /// [`Error::WorkerDead`], and [`Error::BadText`] unless `text` is a valid [`Message`].
     pub fn send(&self, text: &str, delivery: Delivery) -> Result<Sent> {
-        check_message(text)?;
+        let text = Message::new(text)?.as_str().to_owned();
         let mut observer = self.observe()?;
         let journal = &mut observer.journal;
         let lock = journal.lock()?;
-        let (state, name) = (journal.state(), self.name());
-        if state.mode.is_none() {
-            return Err(Error::Foreign { name: name.clone() });
-        } else if state.has_exited() {
-            let remedy = if state.mode().plain {
-                "launch it again".into()
-            } else {
-                format!("`pi-loop resume {name}` restarts it")
-            };
-            return Err(self.refuse(format!("has exited, so nothing was sent; {remedy}")));
-        } else if state.life.keyless {
-            return Err(self.refuse(format!(
-                "has no API key, so nothing was sent; mend that, then `pi-loop resume {name}`"
-            )));
-        }
-        let (summary, known) = (
-            Summary::superseded(journal)?,
-            state.earlier.last().map(|notice| notice.id),
-        );
-        let sent = Record::Sent {
-            text: text.to_owned(),
+        self.require_listener(journal.state())?;
+        let summary = Summary::superseded(journal)?;
+        let earlier_before = journal.state().earlier.last().map(|notice| notice.id);
+        let id = journal.record(Record::Sent {
+            text,
             delivery,
             origin: Origin::Supervisor,
             summary: summary.stamp,
-        };
-        let id = journal.record(sent)?;
-        // It is stored: from here on, a failure must not make the caller send it again.
-        let _ = PingProtocol::reconcile_locked(journal);
+        })?;
+        // The message is stored. From here on, a failure must not make the caller send it again.
+        let _ = ping_files::reconcile_locked(journal);
         drop(lock);
-        let mut fresh = journal.state().earlier.clone();
-        fresh.drain(
-            ..fresh
-                .iter()
-                .position(|notice| Some(notice.id) == known)
-                .map_or(0, |at| at + 1),
-        );
-        let superseded = journal.earlier(&fresh)?;
+
+        let earlier = &journal.state().earlier;
+        let first_new = earlier
+            .iter()
+            .position(|notice| Some(notice.id) == earlier_before)
+            .map_or(0, |at| at + 1);
+        let superseded = compose::earlier(journal, &earlier[first_new..])?;
         Ok(Sent {
-            receipt: self.follow(&mut observer, id, delivery)?,
+            receipt: self.await_delivery(&mut observer, id, delivery)?,
             superseded,
             summary: summary.text,
         })
     }
 
-    fn follow(&self, observer: &mut Observer, id: Id, delivery: Delivery) -> Result<Receipt> {
-        let (mut bell, start) = (None, Instant::now());
+    fn require_listener(&self, state: &State) -> Result<()> {
+        let name = self.name().clone();
+        if !state.has(Capability::Keeper) {
+            Err(Error::Foreign { name })
+        } else if state.has_exited() {
+            Err(Error::WorkerDead {
+                name,
+                can_resume: state.has(Capability::Resume),
+            })
+        } else if state.life.key == ApiKey::Missing {
+            Err(Error::NoApiKey { name })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits for the message `id` to leave the queue, if it is about to.
+    fn await_delivery(
+        &self,
+        observer: &mut Observer,
+        id: RecordId,
+        delivery: Delivery,
+    ) -> Result<Receipt> {
+        let mut dir_watcher = DirWatcher::new();
+        let start = Instant::now();
         while let Some(ahead) = observer
             .journal
             .state()
@@ -103,78 +89,83 @@ impl Session {
             .position(|queued| queued.id == id)
         {
             let state = observer.journal.state();
-            if state.has_exited() && state.mode().plain {
-                return Err(self.refuse("exited before the message was typed; launch it again"));
-            } else if !is_imminent(state, delivery) || start.elapsed() > PATIENCE {
-                return Ok(Receipt::Queued(obstacle(state, ahead, delivery)));
+            if state.has_exited() && !state.has(Capability::Resume) {
+                return Err(Error::DiedBeforeDelivery {
+                    name: self.name().clone(),
+                });
             }
-            match &bell {
-                None => bell = Some(Bell::on(&self.dir)),
-                Some(bell) => drop(bell.wait(PATIENCE)),
+            if !is_delivery_imminent(state, delivery) || start.elapsed() > PATIENCE {
+                return Ok(Receipt::Queued(Behind {
+                    messages: ahead,
+                    obstacle: obstacle(state, delivery),
+                }));
+            }
+            // A watch that has only just begun may have missed the delivery, so it is followed by a look at once.
+            if !dir_watcher.watch(observer.files().journal_folder()) {
+                dir_watcher.wait(PATIENCE);
             }
             let _ = observer.look();
         }
-        let mut rejection = None;
-        observer
-            .journal
-            .scan(id, &["rejected"], |_, entry| match entry.record {
-                Record::Rejected {
-                    message,
-                    reason,
-                    keyless: false,
-                } if message == id => rejection = Some(reason),
-                _ => {}
-            })?;
-        match rejection {
-            Some(reason) => Err(self.refuse(format!("did not get the message: {reason}"))),
-            None if observer.journal.state().mode().plain => Ok(Receipt::Typed),
-            None => Ok(Receipt::Delivered),
+        if let Some(reason) = reason_for_rejection(&observer.journal, id)? {
+            return Err(Error::NotDelivered {
+                name: self.name().clone(),
+                reason,
+            });
         }
+        let is_confirmed = observer.journal.state().has(Capability::Turns);
+        Ok(if is_confirmed {
+            Receipt::Delivered
+        } else {
+            Receipt::Typed
+        })
     }
 }
 
-pub(super) fn check_message(text: &str) -> Result<()> {
-    text::check_size(text.len(), "the message")?;
-    if text.trim().is_empty() {
-        return Err(Error::input(
-            "the message",
-            "is empty; say what the worker should do",
-        ));
-    }
-    Ok(())
+fn reason_for_rejection(journal: &Journal, id: RecordId) -> Result<Option<String>> {
+    let mut found = None;
+    journal.scan(id, &["rejected"], |_, entry| {
+        if let Record::Rejected {
+            message,
+            reason,
+            keyless: false,
+        } = entry.record
+            && message == id
+        {
+            found = Some(reason);
+        }
+    })?;
+    Ok(found)
 }
 
 /// Whether the worker is about to take a message, so that waiting for it is worth a moment.
-fn is_imminent(state: &State, delivery: Delivery) -> bool {
+fn is_delivery_imminent(state: &State, delivery: Delivery) -> bool {
     let life = &state.life;
-    let is_held_up =
-        state.checks.due.is_some() || life.dialog.is_some() || life.compacting || life.keyless;
-    let is_beginning = state
+    let is_beginning_turn = state
         .queue
         .iter()
         .any(|queued| Some(queued.id) == state.turn.message);
+    let is_held_up = state.checks.due.is_some()
+        || life.dialog.is_some()
+        || life.compaction == Compaction::Running
+        || life.key == ApiKey::Missing;
+    let interrupts = delivery == Delivery::Now && state.has(Capability::Interrupt);
     match life.phase {
         Phase::Exited => false,
-        _ if is_beginning => true,
+        _ if is_beginning_turn => true,
         _ if is_held_up => false,
-        Phase::Working => delivery == Delivery::Now || state.mode().plain,
+        Phase::Working => interrupts || !state.has(Capability::Turns),
         Phase::Starting | Phase::Idle => true,
     }
 }
 
-fn obstacle(state: &State, ahead: usize, delivery: Delivery) -> String {
-    let doing = text::one_line(&state.doing(), 100);
-    let obstacle = match state.life.phase {
-        Phase::Exited => "the worker's death; a resume delivers it".into(),
-        _ if state.checks.due.is_some() => "the checks".into(),
-        Phase::Working if state.is_closing() => "the closing words of its turn".into(),
-        Phase::Working if delivery == Delivery::After => format!("the running turn ({doing})"),
-        Phase::Working => format!("the running step ({doing})"),
-        Phase::Starting | Phase::Idle => doing,
-    };
-    match ahead {
-        0 => obstacle,
-        1 => format!("1 other message and {obstacle}"),
-        _ => format!("{ahead} other messages and {obstacle}"),
+fn obstacle(state: &State, delivery: Delivery) -> Obstacle {
+    let doing = text::shorten(&state.doing(), 100);
+    match state.life.phase {
+        Phase::Exited => Obstacle::Death,
+        _ if state.checks.due.is_some() => Obstacle::Checks,
+        Phase::Working if state.is_closing() => Obstacle::ClosingWords,
+        Phase::Working if delivery == Delivery::After => Obstacle::Turn(doing),
+        Phase::Working => Obstacle::Step(doing),
+        Phase::Starting | Phase::Idle => Obstacle::Other(doing),
     }
 }

@@ -1,94 +1,75 @@
 //! Where a session stands, without marking anything read.
 
-use camino::Utf8PathBuf;
-use serde::{Deserialize, Serialize};
-
 use super::Session;
-use crate::error::Result;
-use crate::helper::bridge;
-use crate::lock::Lock;
-use crate::name::SessionName;
-use crate::observer::Observer;
-use crate::report::{Outcome, Usage, WorkerState};
-use crate::secrets::Secrets;
-use crate::settings::Settings;
-use crate::state_dir::Guarded;
-
-/// A session at a glance. It serializes to what `pi-loop status --json` prints.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Status {
-    /// Its name.
-    pub session: SessionName,
-    /// Where the worker is in its life.
-    pub state: WorkerState,
-    /// What it is doing, in a few words.
-    pub doing: String,
-    /// For how long a working pi has made no progress.
-    pub silent_seconds: Option<u64>,
-    /// The current round, or the last one.
-    pub round: Option<u32>,
-    /// What a watcher would report: `ping`, `idle` and so on, as [`Outcome`] displays them.
-    pub unread: Option<String>,
-    /// How many messages the worker has not got yet.
-    pub queued: usize,
-    /// Whether a watcher is waiting.
-    pub watched: bool,
-    /// The folder that it was launched on.
-    pub repo: Option<Utf8PathBuf>,
-    /// Its own worktree, if it has one.
-    pub worktree: Option<Utf8PathBuf>,
-    /// The file that its key comes from.
-    pub key_file: Option<Utf8PathBuf>,
-    /// The first line of its brief.
-    pub task: Option<String>,
-    /// The worker is not pi.
-    pub plain: bool,
-    /// The commands that run each time a turn settles.
-    pub checks: Vec<String>,
-    /// Of all rounds.
-    pub usage: Usage,
-}
+use super::watch::compose;
+use crate::model::error::{Error, Result};
+use crate::model::outcome::{Outcome, WorkerState};
+use crate::model::status::Status;
+use crate::policy::secrets::Secrets;
+use crate::state::capability::Capability;
+use crate::store::heartbeat::Heartbeat;
+use crate::store::journal::Journal;
+use crate::store::session_files::LockKind;
+use crate::store::settings::Settings;
+use crate::sys::lock::Lock;
 
 impl Session {
-    /// Where the session stands.
+    /// Where the session stands. One whose files cannot be read is [`WorkerState::Damaged`].
     pub fn status(&self) -> Result<Status> {
-        Status::of(&self.observe()?)
+        match self.observe().and_then(|observer| of(&observer.journal)) {
+            Err(Error::Damaged { name, path, source }) => Ok(Status {
+                session: name,
+                state: WorkerState::Damaged,
+                doing: format!(
+                    "cannot read `{}`: {source}",
+                    path.file_name().unwrap_or_default()
+                ),
+                ..Status::default()
+            }),
+            status => status,
+        }
     }
 }
 
-impl Status {
-    pub(crate) fn of(observer: &Observer) -> Result<Status> {
-        let (dir, state) = (observer.journal.dir(), observer.journal.state());
-        let (settings, secrets) = (
-            Settings::find(dir)?.filter(|_| state.mode.is_some()),
-            Secrets::load(dir)?,
-        );
-        let silence = state.possible_stall(None).and_then(|_| bridge::pulse(dir));
-        Ok(Status {
-            session: dir.name().clone(),
-            state: state.worker_state(),
-            doing: state.doing(),
-            silent_seconds: silence.map(|(_, silence)| silence.as_secs()),
-            round: Some(state.round.number).filter(|number| *number > 0),
-            unread: state.outcome().as_ref().map(Outcome::to_string),
-            queued: state.queue.len(),
-            watched: Lock::is_shared(&dir.lock(Guarded::Watchers))?,
-            repo: settings.as_ref().map(|settings| settings.repo.clone()),
-            key_file: settings
-                .as_ref()
-                .and_then(|settings| settings.key_file.clone()),
-            task: state.mode.map(|_| secrets.mask(&state.task)),
-            plain: state.mode().plain,
-            checks: settings
-                .iter()
-                .flat_map(|settings| &settings.checks)
-                .map(|check| secrets.mask(check))
-                .collect(),
-            worktree: settings
-                .and_then(|settings| settings.worktree)
-                .map(|worktree| worktree.path),
-            usage: state.usage,
-        })
+pub(super) fn of(journal: &Journal) -> Result<Status> {
+    let files = journal.files();
+    let state = journal.state();
+    let heartbeat = state
+        .possible_stall(None)
+        .and_then(|_| Heartbeat::last(files));
+    let mut status = Status {
+        session: files.name().clone(),
+        state: state.worker_state(),
+        doing: state.doing(),
+        silent_seconds: heartbeat.map(|heartbeat| heartbeat.silence.as_secs()),
+        round: Some(state.round.number).filter(|number| *number > 0),
+        unread: state.outcome().map(Outcome::kind),
+        queued: state.queue.len(),
+        watched: Lock::is_shared(&files.lock(LockKind::Watchers))?,
+        task: state.task.clone(),
+        plain: !state.has(Capability::Turns),
+        failures: compose::failures(journal, state)?,
+        usage: state.usage,
+        ..Status::default()
+    };
+    if let Some(settings) = current_settings(journal)? {
+        status.repo = Some(settings.repo);
+        status.worktree = settings.worktree.map(|worktree| worktree.path);
+        status.key_file = settings.key_file;
+        status.checks = settings.checks;
+    }
+    Ok(Secrets::load(files)?.mask(status))
+}
+
+/// The settings of the worker that the journal is about. Returns `None` if it is not ours, or if its launch has
+/// not got as far as saving them.
+pub(super) fn current_settings(journal: &Journal) -> Result<Option<Settings>> {
+    let state = journal.state();
+    if !state.has(Capability::Keeper) {
+        Ok(None)
+    } else if state.brief.is_none() {
+        Settings::find(journal.files())
+    } else {
+        Settings::load(journal.files()).map(Some)
     }
 }

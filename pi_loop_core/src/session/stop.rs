@@ -2,105 +2,137 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
-
 use super::Session;
-use crate::environment;
-use crate::error::{Error, Result};
-use crate::lock::Lock;
-use crate::observer::Observer;
-use crate::processes::{self, Sweep};
-use crate::record::Record;
-use crate::secrets::Secrets;
-use crate::settings::Settings;
-use crate::state_dir::Guarded;
+use super::apply::LeftWorktree;
+use super::observer::Observer;
+use crate::model::choices::Force;
+use crate::model::error::{Error, Result};
+use crate::policy::environment;
+use crate::policy::secrets::Secrets;
+use crate::state::life::StopReason;
+use crate::state::record::Record;
+use crate::store::journal::Journal;
+use crate::store::session_files::{LockKind, SessionFiles};
+use crate::store::settings::Settings;
+use crate::sys::lock::Lock;
+use crate::sys::processes;
+use crate::sys::sweep::Sweep;
+use crate::tree::worktree;
 
-/// For the keeper to end the worker and its descendants, and take the closing snapshot.
+/// How long the keeper has to end the worker and its descendants, and to take the closing snapshot.
 const KEEPER_GRACE: Duration = Duration::from_secs(20);
+/// How long a worker without a keeper has to leave when its terminal is hung up.
+const HANG_UP_GRACE: Duration = Duration::from_secs(2);
 
 impl Session {
     /// Ends the worker and all that it started. The state stays. Stopping a dead worker is no error.
     pub fn stop(&self) -> Result<()> {
-        let _stopping = self.lock_stop()?;
-        self.halt(&mut self.observer()?, false, None)
+        let files = SessionFiles::open(&self.dir)?;
+        let stopping = Lock::exclusive(&files.lock(LockKind::Launch))?;
+        self.stop_locked(&files)?;
+        drop(stopping);
+        // State of an older format can move to the store now that its keeper is gone.
+        SessionFiles::open(&self.dir)?;
+        Ok(())
     }
 
     /// Stops the worker, and deletes its state and its worktree. Files that a script wrote stay.
     ///
     /// # Errors
-    /// [`Error::NeedsForce`], with nothing stopped, if the worktree has work that
-    /// was not applied and `force` is not set.
-    pub fn purge(&self, force: bool) -> Result<()> {
-        let _stopping = self.lock_stop()?;
-        self.disposable_worktree(force)?;
-        let mut observer = self.observer()?;
-        self.halt(&mut observer, false, None)?;
-        // Again: the worker could edit until it was stopped.
-        if let Some((worktree, _)) = self.disposable_worktree(force)? {
-            worktree.remove()?;
+    /// [`Error::UnappliedWork`], with nothing stopped, if the worktree has work that was not applied and `force`
+    /// is not given.
+    pub fn purge(&self, force: impl Into<Force>) -> Result<()> {
+        let force = force.into();
+        self.worktree_to_leave(&SessionFiles::open(&self.dir)?, force)?;
+        self.stop()?;
+        let files = SessionFiles::open(&self.dir)?;
+        let _purging = Lock::exclusive(&files.lock(LockKind::Launch))?;
+        // A launch may have come in between, and the worker could edit until it was stopped.
+        if files.is_held(LockKind::Keeper)? {
+            return Err(Error::Locked {
+                name: self.name().clone(),
+            });
         }
-        self.dir
-            .purge(observer.journal.state().mode.is_some() || Settings::find(&self.dir)?.is_some())
+        if let LeftWorktree::Applied(left) | LeftWorktree::WithWork(left) =
+            self.worktree_to_leave(&files, force)?
+        {
+            worktree::remove(&left)?;
+        }
+        files.purge()
     }
 
-    fn lock_stop(&self) -> Result<Lock> {
-        let lock = Lock::exclusive(&self.dir.lock(Guarded::Launch))?;
+    fn stop_locked(&self, files: &SessionFiles) -> Result<()> {
         // A folder and a terminal can have the same name by chance. Every launch, by script too, leaves a brief.
-        let is_launched =
-            self.dir.brief().exists() || self.observer()?.journal.state().mode.is_some();
-        if !is_launched && self.mux.find(self.name())?.is_some() {
+        let was_launched = files.outlasts_shared_folder() || files.shared().brief().exists();
+        if !was_launched && self.mux.find(self.name())?.is_some() {
             return Err(Error::Foreign {
                 name: self.name().clone(),
             });
         }
-        Ok(lock)
+        match Observer::for_launcher(files, self.mux.clone()) {
+            Ok(mut observer) => self.halt(&mut observer, StopReason::Asked, None),
+            Err(Error::Damaged { .. }) => self.stop_without_journal(files),
+            Err(error) => Err(error),
+        }
     }
 
-    /// The caller holds the launch lock.
+    /// The keeper's lock shows that the terminal of this name is ours.
+    fn stop_without_journal(&self, files: &SessionFiles) -> Result<()> {
+        if files.is_held(LockKind::Keeper)?
+            && let Some(terminal) = self.mux.find(self.name())?
+        {
+            self.mux.end(&terminal)?;
+            processes::ends_within(terminal.pid, KEEPER_GRACE);
+        }
+        Ok(())
+    }
+
+    /// Ends the worker. `cause` says why its start was given up, if so. The caller holds the launch lock.
     pub(super) fn halt(
         &self,
         observer: &mut Observer,
-        replacing: bool,
+        reason: StopReason,
         cause: Option<String>,
     ) -> Result<()> {
         // Stopping must work on a full disk too, so what cannot be written down is let go.
-        let _ = observer.look_as_launcher();
-        let state = observer.journal.state();
-        if !state.has_exited() {
-            let _ = observer
-                .journal
-                .append(Record::Stopping { replacing, cause });
+        let _ = observer.look();
+        let journal = &observer.journal;
+        if !journal.state().has_exited() {
+            let _ = journal.append(Record::Stopping {
+                replacing: reason == StopReason::Replaced,
+                cause,
+            });
         }
-        if let Some(terminal) = &state.life.terminal {
-            // While the lock is held, the id is still the keeper's.
-            if Lock::is_held(&self.dir.lock(Guarded::Keeper))? {
-                processes::signal(terminal.pid, Signal::TERM);
-                if !processes::ends_within(terminal.pid, KEEPER_GRACE) {
-                    processes::signal(terminal.pid, Signal::KILL);
-                    processes::ends_within(terminal.pid, KEEPER_GRACE);
-                }
+        if let Some(terminal) = &journal.state().life.terminal {
+            // While the lock is held, the process id is still the keeper's.
+            if journal.files().is_held(LockKind::Keeper)? {
+                processes::terminate(terminal.pid, KEEPER_GRACE);
             }
             self.mux.end(terminal)?;
-            if state.mode.is_none() && !state.has_exited() {
-                processes::ends_within(terminal.pid, Duration::from_secs(2));
-            }
         }
-        // A keeper that was killed could end nothing.
-        if let Some(settings) = Settings::find(&self.dir)? {
-            let (mark, secrets) = (environment::mark(&settings), Secrets::load(&self.dir)?);
-            let ended = Sweep {
-                children: false,
-                marked: Some(&mark),
-                spare: &settings.spare,
-                spare_pid: None,
-            }
-            .run();
-            if !ended.is_empty() {
-                let ended = secrets.mask_commands(ended.into_values());
-                let _ = observer.journal.append(Record::Swept { ended });
-            }
+        if let Some(pid) = observer.worker_without_keeper() {
+            processes::ends_within(pid, HANG_UP_GRACE);
         }
-        let _ = observer.look_as_launcher();
+        end_orphans(journal);
+        let _ = observer.look();
         Ok(())
+    }
+}
+
+/// Ends what a keeper that was killed has left running. Without its settings, a run's processes cannot be told.
+fn end_orphans(journal: &Journal) {
+    let Ok(Some(settings)) = Settings::find(journal.files()) else {
+        return;
+    };
+    let sweep = Sweep {
+        marked: Some(environment::mark_of_run(&settings)),
+        spare: settings.spare,
+        ..Sweep::default()
+    };
+    let ended: Vec<String> = sweep.run().into_values().collect();
+    if !ended.is_empty()
+        && let Ok(secrets) = Secrets::load(journal.files())
+    {
+        let _ = journal.append(secrets.for_journal(Record::Swept { ended }));
     }
 }

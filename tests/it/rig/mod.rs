@@ -12,6 +12,7 @@ use std::{env, fs, thread};
 
 use assert_cmd::assert::Assert;
 use camino::{Utf8Path, Utf8PathBuf};
+use pi_loop_core::{StateDir, StateRoot};
 use predicates::str::contains;
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
@@ -27,6 +28,8 @@ pub struct Rig {
     pub top: Utf8PathBuf,
     pub home: Utf8PathBuf,
     pub root: Utf8PathBuf,
+    /// The default store, in the scratch HOME.
+    pub store: Utf8PathBuf,
     pub repo: Utf8PathBuf,
     pub env: BTreeMap<String, String>,
     pub model: Model,
@@ -139,6 +142,7 @@ impl Rig {
         ];
         let env = env.map(|(name, value)| (name.to_owned(), value)).into();
         let rig = Rig {
+            store: home.join(".local/state/pi-loop"),
             top,
             home,
             root,
@@ -192,6 +196,21 @@ impl Rig {
     pub fn path(&self, path: &str) -> Utf8PathBuf {
         path.strip_prefix("~/")
             .map_or_else(|| self.repo.join(path), |rest| self.home.join(rest))
+    }
+
+    pub fn state_root(&self) -> StateRoot {
+        StateRoot::new(&self.root).with_store(&self.store)
+    }
+
+    /// A session's folder in the store.
+    pub fn private(&self, session: &str) -> Utf8PathBuf {
+        StateDir::new(self.state_root(), session.parse().unwrap())
+            .private_path()
+            .to_owned()
+    }
+
+    pub fn journal(&self, session: &str) -> Utf8PathBuf {
+        self.private(session).join("journal.jsonl")
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -338,7 +357,7 @@ impl Rig {
         let watcher = self.spawn(&format!("pi-watch --json {session} {flags}"));
         // It has the lock open from the moment that nothing can pass it by.
         self.eventually(&format!(
-            "ls -l /proc/{}/fd | grep -c /{session}/.pi-loop/watchers.lock",
+            "ls -l /proc/{}/fd | grep -c /{session}/watchers.lock",
             watcher.id()
         ));
         watcher
@@ -426,8 +445,8 @@ pub fn reports(mut watcher: Child) -> (i32, Vec<Value>) {
 impl Drop for Rig {
     fn drop(&mut self) {
         if thread::panicking() {
-            let evidence = "for s in $(ls ../state); do tail -n 80 ../state/$s/pi-loop.jsonl | grep . | cut -c 20-300; \
-                tmux capture-pane -p -t =$s: | grep '[a-z]'; done 2>&1 | head -n 120";
+            let evidence = "for s in ~/.local/state/pi-loop/*-*/*; do tail -n 80 $s/journal.jsonl | grep . | cut -c 20-300; \
+                tmux capture-pane -p -t =${s##*/}: | grep '[a-z]'; done 2>&1 | head -n 120";
             eprintln!(
                 "{}",
                 String::from_utf8_lossy(&self.run(evidence).get_output().stdout)

@@ -7,9 +7,10 @@ mod world;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use self::world::World;
-use crate::record::{Delivery, Id, Mode};
-use crate::report::Outcome;
+use self::world::{Mode, World};
+use super::record::RecordId;
+use crate::model::message::Delivery;
+use crate::model::outcome::Outcome;
 
 const SEEDS: u64 = 16;
 const CASES_FOR_EACH_SEED: u32 = 1500;
@@ -181,7 +182,7 @@ fn play_to_the_end(mode: Mode, steps: &[Step]) {
     accounted.extend(view::queued_from_supervisor(&world.state));
     assert_eq!(accounted.len(), world.sent.len());
     for delivery in [Delivery::Steer, Delivery::After, Delivery::Now] {
-        let sent: Vec<Id> = world
+        let sent: Vec<RecordId> = world
             .sent
             .iter()
             .filter(|(_, sent)| *sent == delivery)

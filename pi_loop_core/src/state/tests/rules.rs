@@ -1,9 +1,9 @@
 //! What must and must not wake a watcher, worked out from the records alone and compared with the state.
 
 use super::view;
-use crate::record::{Edge, Id, Record};
-use crate::report::{Outcome, Stall};
+use crate::model::outcome::{Outcome, Stall};
 use crate::state::State;
+use crate::state::record::{Edge, Record, RecordId};
 
 /// The same call with the same result this many times running is a loop.
 const LOOP: u32 = 10;
@@ -11,13 +11,13 @@ const LOOP: u32 = 10;
 #[derive(Default)]
 pub struct Rules {
     /// The dialogs, stalls, rejections and deaths that must wake a watcher, oldest first.
-    alarms: Vec<(Id, Outcome)>,
+    alarms: Vec<(RecordId, Outcome)>,
     /// Every rejection so far. It tells their errors from the provider's.
-    rejections: Vec<Id>,
+    rejections: Vec<RecordId>,
     /// Each ping, violation and rejection, and each death that is news. Exactly one report must show each.
-    pub happened: Vec<Id>,
+    pub happened: Vec<RecordId>,
     /// The records that came during the open span, and that no snapshot has covered yet.
-    not_in_a_snapshot: Vec<Id>,
+    not_in_a_snapshot: Vec<RecordId>,
     is_span_open: bool,
     is_in_turn: bool,
     is_dead: bool,
@@ -29,7 +29,7 @@ pub struct Rules {
 
 impl Rules {
     /// Takes note of a record that the state has just folded in.
-    pub fn note(&mut self, id: Id, record: &Record, state: &State) {
+    pub fn note(&mut self, id: RecordId, record: &Record, state: &State) {
         match record {
             Record::Starting { .. } => {
                 self.alarms.clear();
@@ -37,17 +37,14 @@ impl Rules {
                 self.is_stopping = false;
                 self.is_replacing = false;
             }
-            // An instruction supersedes what is unread, but no message revives the dead.
+            // An instruction supersedes what is unread, but no message revives the dead or closes a dialog.
             Record::Sent { .. } | Record::Typed { .. } => {
-                self.end_alarms(|outcome| outcome != Outcome::Exited);
+                self.end_alarms(|outcome| !matches!(outcome, Outcome::Exited | Outcome::Blocked));
             }
             // A fix that the state has taken is an instruction too, so a rejection becomes an earlier event.
             Record::Checked { .. } if view::is_queued(state, id) => {
                 assert!(!self.is_dead, "a fix went to a dead worker");
                 self.end_alarms(|outcome| outcome == Outcome::Error);
-                // Known fault: a fix also supersedes an open dialog that nobody has read of, although no
-                // supervisor has seen it. Remove the next line when the fold keeps that dialog unread.
-                self.end_alarms(|outcome| outcome == Outcome::Blocked);
             }
             // The worker goes on with something else, so a report lists the rejection as an earlier event.
             Record::Began { .. } => {
@@ -104,7 +101,7 @@ impl Rules {
         self.check(id, record, state);
     }
 
-    fn check(&self, id: Id, record: &Record, state: &State) {
+    fn check(&self, id: RecordId, record: &Record, state: &State) {
         let mut alarms = Vec::new();
         for news in view::unread(state) {
             let wakes_at_once = matches!(news.outcome, Outcome::Blocked | Outcome::Stalled(_));
@@ -177,7 +174,7 @@ impl Rules {
         });
     }
 
-    fn finish_tool(&mut self, id: Id, digest: &str) {
+    fn finish_tool(&mut self, id: RecordId, digest: &str) {
         self.end_silence();
         if self.last_digest.as_deref() != Some(digest) {
             self.last_digest = Some(digest.to_owned());
@@ -190,13 +187,13 @@ impl Rules {
         }
     }
 
-    fn end_turn(&mut self, id: Id) {
+    fn end_turn(&mut self, id: RecordId) {
         self.is_in_turn = false;
         self.end_alarms(|outcome| matches!(outcome, Outcome::Stalled(_)));
         self.await_snapshot(id);
     }
 
-    fn die(&mut self, id: Id, at_once: bool, state: &State) {
+    fn die(&mut self, id: RecordId, at_once: bool, state: &State) {
         if at_once || self.is_stopping {
             assert_eq!(view::checks_due(state), None, "checks outlived a stop");
         }
@@ -212,7 +209,7 @@ impl Rules {
         }
     }
 
-    fn await_snapshot(&mut self, id: Id) {
+    fn await_snapshot(&mut self, id: RecordId) {
         if self.is_span_open {
             self.not_in_a_snapshot.push(id);
         }

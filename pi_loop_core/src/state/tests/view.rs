@@ -1,13 +1,15 @@
 //! Every read of the state's fields that the tests make. The other files use these and the state's methods.
 
-use crate::record::{Id, Origin};
-use crate::report::Outcome;
-use crate::state::{Notice, Phase, State};
+use crate::model::outcome::Outcome;
+use crate::state::State;
+use crate::state::life::Phase;
+use crate::state::notice::Notice;
+use crate::state::record::{Origin, RecordId};
 
 /// A notice, as far as the tests look at it.
 #[derive(Clone, Copy, Debug)]
 pub struct News {
-    pub id: Id,
+    pub id: RecordId,
     pub outcome: Outcome,
     pub is_ready: bool,
 }
@@ -28,12 +30,12 @@ pub fn earlier(state: &State) -> Vec<News> {
     state.earlier.iter().map(news).collect()
 }
 
-pub fn violations(state: &State) -> Vec<Id> {
+pub fn violations(state: &State) -> Vec<RecordId> {
     state.violations.clone()
 }
 
 /// The supervisor's messages that still wait, oldest first.
-pub fn queued_from_supervisor(state: &State) -> Vec<Id> {
+pub fn queued_from_supervisor(state: &State) -> Vec<RecordId> {
     state
         .queue
         .iter()
@@ -42,7 +44,7 @@ pub fn queued_from_supervisor(state: &State) -> Vec<Id> {
         .collect()
 }
 
-pub fn is_queued(state: &State, message: Id) -> bool {
+pub fn is_queued(state: &State, message: RecordId) -> bool {
     state.queue.iter().any(|queued| queued.id == message)
 }
 
@@ -54,7 +56,11 @@ pub fn is_idle(state: &State) -> bool {
     state.life.phase == Phase::Idle
 }
 
+pub fn has_cleared_call(state: &State) -> bool {
+    state.is_tree_on_record() && !state.turn.calls.is_empty()
+}
+
 /// The record that calls for a run of the checks.
-pub fn checks_due(state: &State) -> Option<Id> {
+pub fn checks_due(state: &State) -> Option<RecordId> {
     state.checks.due
 }

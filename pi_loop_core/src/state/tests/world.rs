@@ -4,22 +4,46 @@ use jiff::Timestamp;
 
 use super::rules::Rules;
 use super::{Step, view};
-use crate::multiplexer::Terminal;
-use crate::record::{Death, Delivery, Edge, Entry, Id, Mode, Origin, Record, Snapshot};
-use crate::report::{Check, Outcome, Stall, Usage};
-use crate::state::duty::When;
-use crate::state::{SnapshotDuty, State};
+use crate::model::message::Delivery;
+use crate::model::outcome::{Outcome, Stall};
+use crate::model::report::{Check, Usage};
+use crate::model::terminal::Terminal;
+use crate::state::State;
+use crate::state::capability::{Capabilities, Capability};
+use crate::state::duty::{SnapshotDuty, When};
+use crate::state::record::{Death, Edge, Entry, Origin, Record, RecordId, Snapshot};
+
+/// The kind of session to play.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    pub plain: bool,
+    pub checks: bool,
+    pub snapshots: bool,
+}
+
+impl Mode {
+    fn capabilities(self) -> Capabilities {
+        use Capability::*;
+        let mut capabilities = Capabilities::from([Keeper]);
+        if !self.plain {
+            capabilities.extend([Turns, Steer, Interrupt, Resume, Heartbeat]);
+        }
+        capabilities.extend(self.checks.then_some(Checks));
+        capabilities.extend(self.snapshots.then_some(Snapshots));
+        capabilities
+    }
+}
 
 /// What the keeper has begun and not yet recorded. It dies with the keeper.
 #[derive(Default)]
 struct Keeper {
     snapshot: Option<Snapshot>,
     /// The record that called for the running checks.
-    checking: Option<Id>,
+    checking: Option<RecordId>,
     /// The `Checked` record of checks that have ended.
     verdict: Option<Record>,
     /// The message for which it began a plain worker's turn.
-    typing: Option<Id>,
+    typing: Option<RecordId>,
 }
 
 #[derive(Default)]
@@ -27,18 +51,18 @@ pub struct World {
     pub state: State,
     pub rules: Rules,
     mode: Mode,
-    next: Id,
+    next: RecordId,
     keeper: Keeper,
     has_started: bool,
     has_dialog: bool,
     is_keyless: bool,
-    printed_through: Option<Id>,
+    printed_through: Option<RecordId>,
     /// Each of `Rules::happened` that a report has shown.
-    pub shown: Vec<Id>,
-    pub sent: Vec<(Id, Delivery)>,
+    pub shown: Vec<RecordId>,
+    pub sent: Vec<(RecordId, Delivery)>,
     /// Those of `sent` that were delivered, or rejected for good.
-    pub handled: Vec<Id>,
-    last_instruction: Id,
+    pub handled: Vec<RecordId>,
+    last_instruction: RecordId,
     /// The worker was given something to do, and has neither pinged since nor been reported on.
     pub owes_news: bool,
 }
@@ -50,7 +74,7 @@ impl World {
             ..World::default()
         };
         world.record(Record::Launched {
-            mode,
+            capabilities: mode.capabilities(),
             task: String::new(),
         });
         world.start();
@@ -61,7 +85,7 @@ impl World {
         let lives = !self.state.has_exited();
         let pi_lives = lives && !self.mode.plain;
         let pi_works = pi_lives && self.state.is_working();
-        let runs_tools = !self.state.cleared_calls().is_empty();
+        let runs_tools = self.may_run_tool();
         match step {
             Step::Ping => self.ping(),
             Step::Send(delivery) if lives && !self.is_keyless => self.send(delivery),
@@ -173,7 +197,8 @@ impl World {
         let unread = view::unread(state);
         for news in &unread {
             assert!(
-                news.id > self.last_instruction || news.outcome == Outcome::Exited,
+                news.id > self.last_instruction
+                    || matches!(news.outcome, Outcome::Exited | Outcome::Blocked),
                 "something stale woke"
             );
         }
@@ -187,7 +212,7 @@ impl World {
         self.printed_through = Some(self.next);
     }
 
-    fn record(&mut self, record: Record) -> Id {
+    fn record(&mut self, record: Record) -> RecordId {
         let id = self.next;
         self.next += 1;
         let entry = Entry {
@@ -213,10 +238,7 @@ impl World {
         // A plain worker is started only with its first message, which is its argument.
         if !self.mode.plain {
             self.start_worker();
-            self.record(Record::Ready {
-                version: "99".into(),
-                conversation: None,
-            });
+            self.record(Record::Ready { conversation: None });
         }
     }
 
@@ -267,7 +289,7 @@ impl World {
     fn repeat_tool(&mut self, times: u32) {
         for _ in 0..times {
             self.call_tool();
-            if self.state.cleared_calls().is_empty() {
+            if !self.may_run_tool() {
                 return;
             }
             self.finish_tool("the same".into());
@@ -289,7 +311,7 @@ impl World {
         self.record(Record::Stalled { stall, pulse });
     }
 
-    fn begin_turn(&mut self, message: Option<Id>) {
+    fn begin_turn(&mut self, message: Option<RecordId>) {
         self.is_keyless = false;
         self.record(Record::Began {
             turn: self.next.to_string(),
@@ -297,7 +319,7 @@ impl World {
         });
     }
 
-    fn deliver(&mut self, message: Option<Id>) {
+    fn deliver(&mut self, message: Option<RecordId>) {
         self.record(Record::Delivered { message });
         if let Some(message) = message {
             self.note_handled(message);
@@ -305,13 +327,13 @@ impl World {
         self.owes_news = true;
     }
 
-    fn note_handled(&mut self, message: Id) {
+    fn note_handled(&mut self, message: RecordId) {
         if self.sent.iter().any(|(sent, _)| *sent == message) {
             self.handled.push(message);
         }
     }
 
-    fn deliver_to_pi(&mut self, message: Option<Id>) {
+    fn deliver_to_pi(&mut self, message: Option<RecordId>) {
         if !self.state.is_working() {
             self.begin_turn(message);
         }
@@ -355,6 +377,10 @@ impl World {
         }
     }
 
+    fn may_run_tool(&self) -> bool {
+        self.keeper.snapshot.is_none() && view::has_cleared_call(&self.state)
+    }
+
     /// Whether no snapshot is due or in flight.
     fn is_git_quiet(&self) -> bool {
         self.keeper.snapshot.is_none() && self.state.snapshot_duty().is_none()
@@ -375,7 +401,6 @@ impl World {
             self.end_checks(of, passes);
         } else if due.is_some() {
             self.keeper.checking = due;
-            self.begin_snapshot_around_checks(Edge::Within);
         }
     }
 
@@ -393,16 +418,16 @@ impl World {
     }
 
     /// A plain worker's span is still open when its checks start, and is closed when they end.
-    fn begin_snapshot_around_checks(&mut self, edge: Edge) {
-        if let Some(duty) = self.state.snapshot_of_span(edge) {
+    fn begin_snapshot_after_checks(&mut self) {
+        if let Some(duty) = self.state.snapshot_of_span(Edge::Close) {
             assert!(self.mode.plain, "checks ran within one of pi's spans");
             self.begin_snapshot(duty);
         }
     }
 
     /// The keeper chooses here whether to ask for a fix. Anything may happen before it records that.
-    fn end_checks(&mut self, of: Id, passes: bool) {
-        self.begin_snapshot_around_checks(Edge::Close);
+    fn end_checks(&mut self, of: RecordId, passes: bool) {
+        self.begin_snapshot_after_checks();
         self.keeper.verdict = Some(Record::Checked {
             of,
             checks: vec![Check {

@@ -1,0 +1,83 @@
+//! `send`, `resume` and `stop`: telling a worker that has been launched what to do.
+
+use std::io;
+
+use pi_loop_core::{Delivery, Message, Receipt, Session};
+use serde_json::json;
+
+use super::watch;
+use crate::args::{Resume, Send};
+use crate::config::Config;
+use crate::exit::Result;
+use crate::output::{self, GOOD, styled};
+use crate::render::{self, Page};
+use crate::text::one_line;
+
+pub fn send(config: &Config, args: Send) -> Result<u8> {
+    let delivery = if args.after {
+        Delivery::After
+    } else if args.now {
+        Delivery::Now
+    } else {
+        Delivery::Steer
+    };
+    let session = config.open(args.session)?;
+    let sent = session.send(read_message(&args.text)?.as_str(), delivery)?;
+    let mut page = Page::new(match &sent.receipt {
+        Receipt::Delivered => "delivered".into(),
+        Receipt::Typed => "typed; delivery is unconfirmed".into(),
+        Receipt::Queued(behind) => format!("queued behind {}", one_line(&behind.to_string(), 300)),
+    });
+    page.lines("superseded", sent.superseded.iter().map(render::earlier));
+    page.section("summary.md", sent.summary.as_deref());
+    let (receipt, behind) = match &sent.receipt {
+        Receipt::Delivered => ("delivered", None),
+        Receipt::Typed => ("typed", None),
+        Receipt::Queued(behind) => ("queued", Some(behind.to_string())),
+    };
+    let json = json!({ "receipt": receipt, "behind": behind, "superseded": sent.superseded, "summary": sent.summary });
+    watch::print_and_maybe_wait(config, session, page, json, &args.then)
+}
+
+pub fn resume(config: &Config, args: Resume) -> Result<u8> {
+    let mut session = config.open(args.session)?;
+    // The key file is the one that is named now, else the launch's, else the default one if it has been made since.
+    if let Some(path) = config
+        .named_key_file
+        .clone()
+        .or(session.status()?.key_file)
+        .or(config.key_file())
+    {
+        session = session.key_file(path);
+    }
+    let message = args.text.as_deref().map(read_message).transpose()?;
+    session.resume(message.as_ref().map(Message::as_str), args.force)?;
+    let page = Page::new(format!("{} {}", session.name(), styled(GOOD, "resumed")));
+    watch::print_and_maybe_wait(
+        config,
+        session,
+        page,
+        json!({ "resumed": true }),
+        &args.then,
+    )
+}
+
+pub fn stop(session: &Session) -> Result<u8> {
+    session.stop()?;
+    output::line(&format!("{} stopped", session.name()))?;
+    Ok(0)
+}
+
+pub fn purge(session: &Session, force: bool) -> Result<u8> {
+    session.purge(force)?;
+    output::line(&format!("{} purged", session.name()))?;
+    Ok(0)
+}
+
+fn read_message(argument: &str) -> pi_loop_core::Result<Message> {
+    if argument == "-" {
+        Message::from_reader(io::stdin())
+    } else {
+        Message::new(argument)
+    }
+}

@@ -1,0 +1,101 @@
+//! What to do about an error or a note of the library's. The library names no command or flag, so that is here.
+
+use std::env;
+
+use pi_loop_core::{Error, LaunchNote, StartFailure};
+
+use crate::output;
+
+/// The error's message, followed by its remedy and whatever else explains it.
+pub fn explain(error: &Error) -> String {
+    let mut text = error.to_string();
+    if let Some(remedy) = remedy_for(error) {
+        text += &format!("; {remedy}");
+    }
+    if error.needs_force() {
+        text += &format!("\nto go ahead all the same: {}", this_command_with_force());
+    }
+    if let Error::Start { notes, screen, .. } = error {
+        for note in notes {
+            text += &format!("\nnote: {}", explain_note(note));
+        }
+        if let Some(screen) = screen {
+            text += &format!("\n--- screen ---\n{screen}");
+        }
+    }
+    text
+}
+
+pub fn explain_note(note: &LaunchNote) -> String {
+    match note {
+        LaunchNote::Untrusted => format!("{note}; `--trust` loads them"),
+        LaunchNote::SharesTree(_) => format!("{note}; `--worktree` parts them"),
+        _ => note.to_string(),
+    }
+}
+
+fn remedy_for(error: &Error) -> Option<String> {
+    Some(match error {
+        Error::FixWithoutCheck => "name one with `--check`".into(),
+        Error::NoChecks { .. } => "they are named at launch, with `--check`".into(),
+        Error::UnknownSession { .. } => "`pi-loop status` lists the sessions".into(),
+        Error::OtherStore { .. } => {
+            "name that one in PI_LOOP_STORE, or as `store` in the config".into()
+        }
+        Error::Damaged { name, .. } => format!("`pi-loop stop {name} --purge` removes it"),
+        Error::UnappliedWork { name, .. } => {
+            format!("`pi-loop apply {name}` keeps it, or names what must be copied by hand")
+        }
+        Error::WorkerDead {
+            name,
+            can_resume: true,
+        } => format!("`pi-loop resume {name}` restarts it"),
+        Error::WorkerDead {
+            can_resume: false, ..
+        } => "launch it again".into(),
+        Error::NoApiKey { name } => format!("mend that, then `pi-loop resume {name}`"),
+        Error::WorkerBusy {
+            will_rest: true, ..
+        } => "wait for its turn to end, or stop it".into(),
+        Error::WorkerBusy {
+            will_rest: false, ..
+        } => "stop it first".into(),
+        Error::AlreadyUndone { .. } => "`--redo` takes that back".into(),
+        Error::Conflict { .. } => {
+            "take those edits out or merge by hand (`pi-loop diff` has the changes), then try again"
+                .into()
+        }
+        Error::Start { cause, .. } => return remedy_for_start(cause),
+        _ => return None,
+    })
+}
+
+fn remedy_for_start(cause: &StartFailure) -> Option<String> {
+    let StartFailure::NoApiKey { key_file, withheld } = cause else {
+        return None;
+    };
+    let mut remedy = match key_file {
+        Some(file) => format!("put it in `{file}`"),
+        None => "put it in a key file (`pi-loop doctor` says where)".to_owned(),
+    };
+    if !withheld.is_empty() {
+        remedy += &format!(
+            ". Withheld from the worker, unless `--pass-env` names them: {}",
+            withheld.join(", ")
+        );
+    }
+    Some(remedy)
+}
+
+fn this_command_with_force() -> String {
+    let mut words: Vec<String> = env::args_os()
+        .map(|word| output::quoted(&word.to_string_lossy()))
+        .collect();
+    // What follows `--` is the worker's.
+    let end_of_ours = words
+        .iter()
+        .position(|word| word == "--")
+        .unwrap_or(words.len());
+    words.insert(end_of_ours, "--force".into());
+    words.join(" ")
+}

@@ -1,0 +1,176 @@
+//! Changes to files, and what a list of changes cannot cover.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One changed file. It displays like `M src/app.rs +4 -1`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// The path from the top of the repository.
+    pub path: String,
+    /// What happened to the file.
+    pub status: ChangeKind,
+    /// The old path of a renamed file.
+    pub from: Option<String>,
+    /// Lines added; `None` for a binary file.
+    pub added: Option<u64>,
+    /// Lines removed; `None` for a binary file.
+    pub removed: Option<u64>,
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.status)?;
+        if let Some(from) = &self.from {
+            write!(f, "{from} → ")?;
+        }
+        f.write_str(&self.path)?;
+        if let Some(added @ 1..) = self.added {
+            write!(f, " +{added}")?;
+        }
+        if let Some(removed @ 1..) = self.removed {
+            write!(f, " -{removed}")?;
+        }
+        if self.added.is_none() {
+            f.write_str(" (binary)")?;
+        }
+        Ok(())
+    }
+}
+
+/// What happened to a file. It displays and serializes as git's letter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ChangeKind {
+    /// `A`: the file is new.
+    #[serde(rename = "A")]
+    Added,
+    /// `M`: its content or its mode has changed.
+    #[serde(rename = "M")]
+    Modified,
+    /// `D`: it is gone.
+    #[serde(rename = "D")]
+    Deleted,
+    /// `R`: it was moved here from [`Change::from`].
+    #[serde(rename = "R")]
+    Renamed,
+    /// `T`: a file became a link, or the reverse.
+    #[serde(rename = "T")]
+    TypeChanged,
+}
+
+impl fmt::Display for ChangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Something whose changes no diff shows. It displays and serializes like `huge.bin (over 32 MiB)`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+#[non_exhaustive]
+pub enum Uncovered {
+    /// One file or folder, named from the top of the repository.
+    #[allow(missing_docs)]
+    Path {
+        path: String,
+        reason: UncoveredReason,
+    },
+    /// The whole tree, because a snapshot failed for this reason.
+    Everything(String),
+}
+
+impl Uncovered {
+    pub(crate) fn path(path: impl Into<String>, reason: UncoveredReason) -> Uncovered {
+        Uncovered::Path {
+            path: path.into(),
+            reason,
+        }
+    }
+}
+
+/// Why no diff shows the changes to a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum UncoveredReason {
+    /// The file is too large to keep a copy of.
+    #[serde(rename = "over 32 MiB")]
+    TooLarge,
+    /// This user may not read the file.
+    #[serde(rename = "not readable")]
+    NotReadable,
+    /// The folder is a submodule with changes.
+    #[serde(rename = "a submodule")]
+    Submodule,
+    /// The folder is a repository of its own.
+    #[serde(rename = "a nested repository")]
+    NestedRepository,
+    /// The file is gone, and there was no copy of it.
+    #[serde(rename = "gone, and in no snapshot")]
+    Gone,
+    /// The file changed while both the worker and its checks could write.
+    #[serde(rename = "changed while checks ran")]
+    ChangedDuringChecks,
+}
+
+impl fmt::Display for UncoveredReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Uncovered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Uncovered::Path { path, reason } => write!(f, "{path} ({reason})"),
+            Uncovered::Everything(reason) => write!(f, "everything ({reason})"),
+        }
+    }
+}
+
+impl From<Uncovered> for String {
+    fn from(uncovered: Uncovered) -> String {
+        uncovered.to_string()
+    }
+}
+
+impl From<String> for Uncovered {
+    fn from(text: String) -> Uncovered {
+        let unclosed = text.strip_suffix(')').unwrap_or(&text);
+        if let Some((path, reason)) = unclosed.rsplit_once(" (")
+            && let Ok(reason) = serde_json::from_value(reason.into())
+        {
+            return Uncovered::path(path, reason);
+        }
+        Uncovered::Everything(unclosed.trim_start_matches("everything (").to_owned())
+    }
+}
+
+/// What an undo, a redo or an apply did to the files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Merged {
+    /// The round that was undone or redone.
+    pub round: Option<u32>,
+    /// The files that it changed.
+    pub changes: Vec<Change>,
+    /// What it had to leave as it is.
+    pub uncovered: Vec<Uncovered>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_uncovered_reads_back_from_its_text() {
+        for uncovered in [
+            Uncovered::path("a (1).bin", UncoveredReason::TooLarge),
+            Uncovered::path("everything", UncoveredReason::Gone),
+            Uncovered::Everything("git failed: broken (code 1)".into()),
+        ] {
+            assert_eq!(Uncovered::from(uncovered.to_string()), uncovered);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! A session at a glance.
+
+use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
+
+use super::name::SessionName;
+use super::outcome::{OutcomeKind, WorkerState};
+use super::report::{Failure, Usage};
+
+/// Where a session stands. It serializes to what `pi-loop status --json` prints.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// Its name.
+    pub session: SessionName,
+    /// Where the worker is in its life.
+    pub state: WorkerState,
+    /// What it is doing, in a few words. For a damaged session, what cannot be read.
+    pub doing: String,
+    /// For how long a working agent has made no progress.
+    pub silent_seconds: Option<u64>,
+    /// The current round, or the last one.
+    pub round: Option<u32>,
+    /// What a watcher would report.
+    pub unread: Option<OutcomeKind>,
+    /// How many messages the worker has not got yet.
+    pub queued: usize,
+    /// Whether a watcher is waiting.
+    pub watched: bool,
+    /// The folder that it was launched on.
+    pub repo: Option<Utf8PathBuf>,
+    /// Its own worktree, if it has one.
+    pub worktree: Option<Utf8PathBuf>,
+    /// The file that its key comes from.
+    pub key_file: Option<Utf8PathBuf>,
+    /// The first line of its brief.
+    pub task: Option<String>,
+    /// The worker tells nothing of its turns, and cannot be resumed.
+    pub plain: bool,
+    /// The commands that run each time a turn settles.
+    pub checks: Vec<String>,
+    /// What pi-loop itself failed to do since the last report.
+    #[serde(default)]
+    pub failures: Vec<Failure>,
+    /// The usage of all rounds.
+    pub usage: Usage,
+}

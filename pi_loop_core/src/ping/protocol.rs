@@ -1,0 +1,86 @@
+//! The worker's end of a ping.
+
+use super::callback::{Callback, CallbackLine};
+use super::ping_files::{self, MESSAGE_LIMIT};
+use crate::model::brief::RULES_HEADING;
+use crate::model::error::{Error, Result};
+use crate::policy::secrets::Secrets;
+use crate::store::journal::Journal;
+use crate::store::session_files::{LockKind, SessionFiles};
+use crate::store::shared_copies;
+use crate::store::state_dir::StateDir;
+use crate::sys::lock::Lock;
+use crate::terminal::tmux::Tmux;
+
+/// How a worker calls its supervisor.
+#[derive(Clone, Debug)]
+pub struct PingProtocol {
+    dir: StateDir,
+    callback: Callback,
+}
+
+impl PingProtocol {
+    /// The protocol of the session in `dir`, which may be one that a script started.
+    pub fn new(dir: StateDir) -> Self {
+        PingProtocol {
+            dir,
+            callback: Callback::default(),
+        }
+    }
+
+    /// Where to look for the pane in `claude-target`, and which programs besides `claude`, `codex` and `pi` may
+    /// be typed into. A worker that we launched goes by its own settings.
+    #[must_use]
+    pub fn callback(mut self, tmux: Tmux, agents: Vec<String>) -> Self {
+        self.callback = Callback {
+            tmux,
+            more_programs: agents,
+        };
+        self
+    }
+
+    /// The text that teaches a worker to ping.
+    pub fn instructions(&self) -> String {
+        let summary = self.dir.summary();
+        let brief = self.dir.shared().brief();
+        format!(
+            "{RULES_HEADING}\n\
+             A supervisor gave you this task ({brief}) and sleeps until you ping. When you have finished an \
+             instruction, or cannot go on without an answer:\n\
+             1. Overwrite {summary} with a short account: what you changed, how you verified it, what is left.\n\
+             2. As your last tool call, run: pi-notify 'one line on where things stand'\n\
+             3. End your turn. The answer comes as a new message.\n"
+        )
+    }
+
+    /// Appends to `ping.log` and creates `PING`. Once both are written it succeeds, whatever happens after.
+    pub fn send(&self, message: &str) -> Result<()> {
+        if message.len() > MESSAGE_LIMIT {
+            return Err(Error::PingTooLong);
+        }
+        let files = SessionFiles::open(&self.dir)?;
+        let lock = Lock::exclusive(&files.lock(LockKind::State))?;
+        let message = Secrets::load(&files)?.mask(message.to_owned());
+        let has_keeper = files.is_held(LockKind::Keeper)?;
+        let mut journal = Journal::open(&files);
+        if let Ok(journal) = &mut journal {
+            ping_files::restore_shared_folder(journal)?;
+            let _ = ping_files::notice_emptied_log(journal);
+        }
+        // The summary must be safe before anyone hears of the ping.
+        let _ = shared_copies::update(&files);
+        ping_files::write_ping(files.shared(), &message)?;
+
+        let Ok(mut journal) = journal else {
+            return Ok(());
+        };
+        let _ = ping_files::collect_new_lines(&mut journal);
+        drop(lock);
+        // A keeper calls back itself, when the ping's checks are done.
+        if !has_keeper && let Some(record) = self.callback.make(&files, CallbackLine::Ping(message))
+        {
+            let _ = journal.append(record);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! The worker's environment: what is withheld from it, and what is added.
+
+use std::env;
+use std::ffi::OsStr;
+
+use crate::model::variables::{
+    self, RUN_VARIABLE, SESSION_VARIABLE, SUPERVISOR_VARIABLES, Variables, is_among,
+};
+use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
+use crate::sys::program;
+
+/// The launcher's environment, parted into what a worker gets and the names of what it does not.
+pub(crate) struct WorkerEnvironment {
+    pub variables: Variables,
+    pub withheld: Vec<String>,
+}
+
+impl WorkerEnvironment {
+    pub fn new(
+        launcher: &Variables,
+        files: &SessionFiles,
+        settings: &Settings,
+    ) -> WorkerEnvironment {
+        let (mut variables, withheld): (Variables, Variables) = launcher
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| may_pass(name, settings));
+        let root = files.dir().root();
+        let added = [
+            (SESSION_VARIABLE, files.name().as_str()),
+            ("PI_LOOP_ROOT", root.path().as_str()),
+            ("PI_LOOP_STORE", root.store().as_str()),
+            (RUN_VARIABLE, &settings.run),
+            ("PWD", settings.workdir.as_str()),
+        ];
+        for (name, value) in added {
+            variables.insert(name.into(), value.into());
+        }
+        put_guard_first(&mut variables, files);
+        WorkerEnvironment {
+            variables,
+            withheld: withheld
+                .keys()
+                .map(|name| name.display().to_string())
+                .collect(),
+        }
+    }
+}
+
+fn may_pass(name: &OsStr, settings: &Settings) -> bool {
+    // Without a key file, the worker's key can only be in the environment.
+    let is_the_key = settings.key_file.is_none()
+        && is_among(name, &["*_API_KEY"])
+        && !is_among(name, SUPERVISOR_VARIABLES);
+    !variables::is_private(name) || is_the_key || is_among(name, &settings.pass_env)
+}
+
+/// Any other session's guard is left out, so that a worker started by a worker passes through only one.
+pub(crate) fn put_guard_first(variables: &mut Variables, files: &SessionFiles) {
+    let path = variables::path_of(variables);
+    let folders = [files.links().into()]
+        .into_iter()
+        .chain(program::real_folders(&path));
+    if let Ok(guarded) = env::join_paths(folders) {
+        variables.insert("PATH".into(), guarded);
+    }
+}
+
+/// The entry that every process of this run has in its environment.
+pub(crate) fn mark_of_run(settings: &Settings) -> String {
+    format!("{RUN_VARIABLE}={}", settings.run)
+}

@@ -1,0 +1,142 @@
+//! Which texts of a value could hold a secret.
+
+use crate::model::change::{Change, Merged, Uncovered};
+use crate::model::message::Sent;
+use crate::model::report::{Check, Earlier, Failure, Ping, Report, Violation};
+use crate::model::status::Status;
+use crate::state::record::{Death, Record, Snapshot};
+
+type Visitor<'a> = dyn FnMut(&mut String) + 'a;
+
+pub(crate) trait HasTexts {
+    /// Calls `visit` on each text that a worker, a check or a person may have had a hand in.
+    fn visit_texts(&mut self, visit: &mut Visitor);
+}
+
+impl HasTexts for String {
+    fn visit_texts(&mut self, visit: &mut Visitor) {
+        visit(self);
+    }
+}
+
+impl<T: HasTexts> HasTexts for Option<T> {
+    fn visit_texts(&mut self, visit: &mut Visitor) {
+        if let Some(value) = self {
+            value.visit_texts(visit);
+        }
+    }
+}
+
+impl<T: HasTexts> HasTexts for Vec<T> {
+    fn visit_texts(&mut self, visit: &mut Visitor) {
+        for value in self {
+            value.visit_texts(visit);
+        }
+    }
+}
+
+/// Implements [`HasTexts`] for a struct. Every field must be in one of the two lists, so a new one cannot be
+/// forgotten.
+macro_rules! texts_of {
+    ($type:ident, texts: [$($text:ident),*], others: [$($other:ident),*]) => {
+        impl HasTexts for $type {
+            fn visit_texts(&mut self, visit: &mut Visitor) {
+                let $type { $($text,)* $($other: _,)* } = self;
+                $($text.visit_texts(visit);)*
+            }
+        }
+    };
+}
+
+texts_of!(Change, texts: [path, from], others: [status, added, removed]);
+texts_of!(Check, texts: [command, output], others: [passed]);
+texts_of!(Death, texts: [screen, ended, failure], others: [exit, at_once]);
+texts_of!(Earlier, texts: [message], others: [time, outcome]);
+texts_of!(Failure, texts: [reason], others: [duty]);
+texts_of!(Merged, texts: [changes, uncovered], others: [round]);
+texts_of!(Ping, texts: [message], others: [time, before_delivery]);
+texts_of!(Sent, texts: [superseded, summary], others: [receipt]);
+texts_of!(Snapshot, texts: [changes, uncovered, findings], others: [edge, turn, round, through, tree]);
+texts_of!(Violation, texts: [what], others: [blocked]);
+texts_of!(
+    Report,
+    texts: [
+        doing, pings, earlier, summary, message, screen, changes, uncovered, checks, violations, failures, notes
+    ],
+    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, usage, worktree]
+);
+texts_of!(
+    Status,
+    texts: [doing, task, checks, failures],
+    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, usage]
+);
+
+impl HasTexts for Uncovered {
+    fn visit_texts(&mut self, visit: &mut Visitor) {
+        match self {
+            Uncovered::Path { path: text, .. } | Uncovered::Everything(text) => visit(text),
+        }
+    }
+}
+
+impl HasTexts for Record {
+    fn visit_texts(&mut self, visit: &mut Visitor) {
+        match self {
+            Record::Launched { task: text, .. }
+            | Record::Unusable { reason: text }
+            | Record::Rejected { reason: text, .. }
+            | Record::Typed { text }
+            | Record::Tool { text, .. }
+            | Record::Dialog { title: text }
+            | Record::Ping { message: text, .. }
+            | Record::Blocked { command: text } => visit(text),
+            Record::Stopping { cause, .. } => cause.visit_texts(visit),
+            Record::Swept { ended } => ended.visit_texts(visit),
+            Record::Snapshot(snapshot) => snapshot.visit_texts(visit),
+            Record::Failed(failure) => failure.visit_texts(visit),
+            Record::Exited(death) => death.visit_texts(visit),
+            Record::Checked {
+                checks,
+                fix,
+                uncovered,
+                ..
+            } => {
+                checks.visit_texts(visit);
+                fix.visit_texts(visit);
+                uncovered.visit_texts(visit);
+            }
+            Record::CalledBack { line, skipped } => {
+                visit(line);
+                skipped.visit_texts(visit);
+            }
+            Record::Replied { text, error, .. } => {
+                visit(text);
+                error.visit_texts(visit);
+            }
+            // A message must reach the worker byte for byte. It is masked when the log shows it.
+            Record::Sent { .. } => {}
+            Record::Starting { .. }
+            | Record::Shares { .. }
+            | Record::Undone { .. }
+            | Record::Applied { .. }
+            | Record::Started
+            | Record::Overdue
+            | Record::FolderRestored
+            | Record::Ready { .. }
+            | Record::Untrusted
+            | Record::Began { .. }
+            | Record::Delivered { .. }
+            | Record::ToolDone { .. }
+            | Record::Compacting { .. }
+            | Record::DialogClosed
+            | Record::Settled { .. }
+            | Record::Lowered
+            | Record::PingLogEmptied
+            | Record::Adopted { .. }
+            | Record::Lost
+            | Record::Stalled { .. }
+            | Record::Read { .. }
+            | Record::Skipped { .. } => {}
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Resuming: starting a worker again in its own conversation.
+
+use super::Session;
+use super::start::{check_programs, enqueue_once};
+use crate::agent;
+use crate::keeper::helper;
+use crate::model::choices::Force;
+use crate::model::error::{Error, Result};
+use crate::model::message::Message;
+use crate::ping::ping_files;
+use crate::state::capability::Capability;
+use crate::state::record::Origin;
+use crate::store::session_files::SessionFiles;
+use crate::sys::io_failure::Context;
+
+const GO_ON: &str = "You were restarted. Go on with your task from where you stopped.";
+
+impl Session {
+    /// Restarts a dead or idle worker in its own conversation, with the key file read again. It gets the
+    /// messages that were queued and then `text`; with neither, it is told to go on.
+    ///
+    /// # Errors
+    /// [`Error::NameInUse`] if the worker is working and `force` is not given, and [`Error::CannotResume`] for a
+    /// kind of worker that has no conversation.
+    pub fn resume(&self, text: Option<&str>, force: impl Into<Force>) -> Result<()> {
+        let message = text.map(Message::new).transpose()?;
+        let helper = helper::locate(self.launcher.helper.as_deref())?;
+        let before = self.observer()?.journal;
+        let mut settings = self.settings(&before)?;
+        if !before.state().has(Capability::Resume) {
+            return Err(Error::CannotResume {
+                name: self.name().clone(),
+            });
+        }
+        settings
+            .workdir
+            .read_dir()
+            .cannot("enter the repo", &settings.workdir)?;
+        settings.key_file = self.launcher.key_file.clone().or(settings.key_file);
+        check_programs(&mut settings, &self.launcher)?;
+        self.mux.check()?;
+
+        let (observer, _launching) = self.vacate(&settings.repo, force.into(), |_| {
+            SessionFiles::check_place(&self.dir)
+        })?;
+        let mut journal = observer.journal;
+        settings.save(journal.files())?;
+        let state_lock = journal.lock()?;
+        ping_files::restore_shared_folder(&mut journal)?;
+        drop(state_lock);
+
+        let state = journal.state();
+        let agent = agent::of(&settings)?;
+        let remembers = state
+            .conversation
+            .as_deref()
+            .is_some_and(|conversation| agent.remembers(conversation));
+        let forgotten_brief = state.brief.filter(|_| state.round.number > 0 && !remembers);
+        if let Some(brief) = forgotten_brief {
+            enqueue_once(&journal, &journal.text(brief)?, Origin::Brief)?;
+        }
+        if let Some(message) = message {
+            enqueue_once(&journal, message.as_str(), Origin::Supervisor)?;
+        } else if forgotten_brief.is_none() && !state.has_instruction() {
+            enqueue_once(&journal, GO_ON, Origin::Supervisor)?;
+        }
+        self.start(&mut journal, &settings, &helper)
+    }
+}

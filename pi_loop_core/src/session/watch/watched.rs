@@ -1,0 +1,135 @@
+//! One session that a watcher is waiting on.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crate::model::choices::Limits;
+use crate::model::error::Result;
+use crate::ping::summary::Summary;
+use crate::policy::secrets::Secrets;
+use crate::session::Session;
+use crate::session::observer::{Custodian, Observer};
+use crate::state::State;
+use crate::state::record::Record;
+use crate::store::heartbeat::Heartbeat;
+use crate::store::session_files::LockKind;
+use crate::store::settings::Settings;
+use crate::store::state_dir::StateDir;
+use crate::sys::dir_watcher::{DirWatcher, QUICK_RECHECK, Waker};
+use crate::sys::lock::Lock;
+use crate::sys::processes;
+
+pub(super) struct Watched {
+    pub observer: Observer,
+    /// The limits that the session was launched with.
+    pub limits: Limits,
+    /// This is held until the reports are marked read, because the keeper calls back only if nobody watches.
+    watching: Lock,
+    /// While this is set, a thread waits for the death of a worker that has no keeper to tell of it.
+    death_watch: Option<Arc<()>>,
+}
+
+impl Watched {
+    pub fn open(session: &Session, skip_unread: bool) -> Result<Watched> {
+        let mut observer = session.observer()?;
+        // No report can be made without the fingerprints, so a session that has lost them fails now.
+        Secrets::load(observer.files())?;
+        if skip_unread {
+            observer.look()?;
+            let summary = Summary::superseded(&observer.journal)?.stamp;
+            observer.journal.record(Record::Skipped { summary })?;
+        }
+        observer.journal.start_waiting();
+        let watching = Lock::shared(&observer.files().lock(LockKind::Watchers))?;
+        Ok(Watched {
+            limits: saved_limits(&observer),
+            observer,
+            watching,
+            death_watch: None,
+        })
+    }
+
+    pub fn dir(&self) -> &StateDir {
+        self.observer.files().dir()
+    }
+
+    pub fn should_wake(&self) -> bool {
+        self.observer.journal.view().should_wake()
+    }
+
+    pub fn state(&self) -> &State {
+        self.observer.journal.state()
+    }
+
+    /// Brings the session up to date. Returns how soon to look again even if no file changes.
+    pub fn look(
+        &mut self,
+        dir_watcher: &mut DirWatcher,
+        stall_limit: Option<Duration>,
+    ) -> Result<Duration> {
+        let has_moved = !self.observer.journal.is_current();
+        let was_launching = self.observer.custodian == Custodian::Launcher;
+        self.observer.look()?;
+        while self.observer.watch_folders(dir_watcher) {
+            self.observer.look()?;
+        }
+        if has_moved {
+            self.watching = Lock::shared(&self.observer.files().lock(LockKind::Watchers))?;
+        }
+        if has_moved || was_launching {
+            self.limits = saved_limits(&self.observer);
+        }
+        self.watch_for_death(dir_watcher.waker());
+        let until_stall = self.record_stall(stall_limit)?;
+        Ok(match self.observer.custodian {
+            Custodian::Launcher => until_stall.min(QUICK_RECHECK),
+            Custodian::Keeper | Custodian::Nobody => until_stall,
+        })
+    }
+
+    fn watch_for_death(&mut self, waker: Waker) {
+        let (Some(pid), None) = (self.observer.worker_without_keeper(), &self.death_watch) else {
+            return;
+        };
+        let is_wanted = Arc::downgrade(self.death_watch.insert(Arc::new(())));
+        thread::spawn(move || {
+            // It wakes now and then, so that it ends soon after the watch has.
+            while is_wanted.strong_count() > 0
+                && !processes::ends_within(pid, Duration::from_secs(5))
+            {}
+            waker.wake();
+        });
+    }
+
+    /// Records a stall if the worker has been silent for too long. Returns how long it may still be silent.
+    fn record_stall(&mut self, limit: Option<Duration>) -> Result<Duration> {
+        let journal = &mut self.observer.journal;
+        let Some((stall, limit)) = journal.state().possible_stall(limit) else {
+            return Ok(Duration::MAX);
+        };
+        let Some(Heartbeat { pulse, silence }) = Heartbeat::last(journal.files()) else {
+            return Ok(Duration::MAX);
+        };
+        if silence < limit {
+            return Ok(limit - silence);
+        }
+        if journal.state().turn.stalled_at != Some(pulse) {
+            // It is asked again under the lock, because another watcher may have been quicker.
+            let _lock = journal.lock()?;
+            if journal.state().turn.stalled_at != Some(pulse) {
+                journal.record(Record::Stalled { stall, pulse })?;
+            }
+        }
+        Ok(Duration::MAX)
+    }
+}
+
+/// Settings that cannot be read are named in the report, and are no reason not to wait for it.
+fn saved_limits(observer: &Observer) -> Limits {
+    Settings::find(observer.files())
+        .ok()
+        .flatten()
+        .map(|settings| settings.limits)
+        .unwrap_or_default()
+}

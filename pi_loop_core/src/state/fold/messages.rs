@@ -1,0 +1,61 @@
+//! Queueing messages and delivering them.
+
+use crate::model::message::Delivery;
+use crate::state::life::{FirstMessage, Repeats};
+use crate::state::notice::NoticeKind;
+use crate::state::record::{Origin, RecordId};
+use crate::state::{QueuedMessage, State};
+
+impl State {
+    pub(super) fn enqueue(&mut self, message: QueuedMessage) {
+        if message.origin == Origin::Brief {
+            self.brief = Some(message.id);
+            self.queue.insert(0, message);
+        } else {
+            self.queue.push(message);
+        }
+        if message.origin != Origin::Note {
+            self.take_instruction();
+        }
+        if message.delivery == Delivery::Now {
+            self.checks.due = None;
+        }
+    }
+
+    /// Nothing that happened before an instruction wakes anyone after it. The exceptions are what
+    /// no message can mend: the worker's death, and a dialog that is still open.
+    pub(super) fn take_instruction(&mut self) {
+        self.supersede(|kind| !matches!(kind, NoticeKind::Exited | NoticeKind::Blocked));
+        self.checks.owed = None;
+        self.turn.covering_ping = None;
+        self.pings.last = None;
+        self.stop_awaiting_verdict();
+    }
+
+    pub(super) fn origin_of(&self, message: Option<RecordId>) -> Option<Origin> {
+        let queued = self
+            .queue
+            .iter()
+            .find(|queued| Some(queued.id) == message)?;
+        Some(queued.origin)
+    }
+
+    /// `message` is `None` for one that a person typed.
+    pub(super) fn deliver(&mut self, message: Option<RecordId>) {
+        let origin = self.origin_of(message);
+        self.queue.retain(|queued| Some(queued.id) != message);
+        if origin == Some(Origin::Note) {
+            return;
+        }
+        self.life.first_message = FirstMessage::Taken;
+        self.turn.covering_ping = None;
+        self.turn.closing_ping = None;
+        self.turn.repeats = Repeats::default();
+        if message.is_none() {
+            self.turn.typed = None;
+        }
+        if origin != Some(Origin::Fix) {
+            self.checks.fixes = 0;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What each record does to the state.
+//!
+//! Many processes write records, so one can arrive after the thing that it speaks of has passed. Each handler
+//! says at its top when it ignores its record.
+
+mod life;
+mod messages;
+mod notices;
+mod results;
+mod turns;
+
+use self::life::AfterDeath;
+use super::life::{ApiKey, Compaction, Process, StopReason, Trust, TurnEnd};
+use super::notice::NoticeKind;
+use super::record::{Entry, Record, RecordId};
+use super::{PingFile, QueuedMessage, State};
+
+impl State {
+    pub fn apply(&mut self, id: RecordId, entry: &Entry) {
+        let time = entry.time;
+        match &entry.record {
+            Record::Launched { capabilities, task } => {
+                self.capabilities = capabilities.clone();
+                self.task = Some(task.clone());
+            }
+            Record::Starting { terminal } => self.begin_life(terminal, time),
+            Record::Adopted { terminal, logged } => self.adopt(terminal, *logged),
+            Record::Shares { session } => self.add_neighbour(session),
+            Record::Started => self.life.process = Process::Started,
+            Record::Ready { conversation } => self.become_ready(conversation.clone()),
+            Record::Unusable { .. } => self.life.unusable = Some(id),
+            Record::Untrusted => self.life.trust = Trust::Withheld,
+            Record::Stopping {
+                replacing: true, ..
+            } => self.begin_stop(StopReason::Replaced),
+            Record::Stopping {
+                replacing: false, ..
+            } => self.begin_stop(StopReason::Asked),
+            Record::Exited(death) if death.at_once => self.die(id, time, AfterDeath::NothingRuns),
+            Record::Exited(_) => self.die(id, time, AfterDeath::ChecksRun),
+            Record::Lost => self.lose_keeper(id, time),
+
+            Record::Sent {
+                delivery,
+                origin,
+                summary,
+                ..
+            } => {
+                self.enqueue(QueuedMessage {
+                    id,
+                    delivery: *delivery,
+                    origin: *origin,
+                });
+                self.note_shown(*summary);
+            }
+            Record::Typed { .. } => {
+                self.turn.typed = Some(id);
+                self.take_instruction();
+            }
+            Record::Began { turn, message } => self.begin_turn(turn, *message, time),
+            Record::Delivered { message } => self.deliver(*message),
+            Record::Rejected { keyless: true, .. } => {
+                // Nothing is wrong with the message, so it stays queued for a resume.
+                self.life.key = ApiKey::Missing;
+                self.notify(id, NoticeKind::Error, Some(id));
+            }
+            Record::Rejected {
+                keyless: false,
+                message,
+                ..
+            } => {
+                self.life.key = ApiKey::Assumed;
+                self.queue.retain(|queued| queued.id != *message);
+                self.notify(id, NoticeKind::Error, Some(id));
+            }
+
+            Record::Tool { call, text } => self.begin_call(call, text),
+            Record::ToolDone { call, digest } => self.finish_call(id, call, digest),
+            Record::Replied {
+                error: Some(_),
+                usage,
+                ..
+            } => self.take_provider_error(id, *usage),
+            Record::Replied {
+                error: None,
+                text,
+                usage,
+            } => self.take_reply(id, text, *usage),
+            Record::Compacting { done: false } => self.life.compaction = Compaction::Running,
+            Record::Compacting { done: true } => self.life.compaction = Compaction::NotRunning,
+            Record::Dialog { title } => {
+                self.life.dialog = Some(title.clone());
+                self.notify(id, NoticeKind::Blocked, Some(id));
+            }
+            Record::DialogClosed => self.close_dialog(),
+            Record::Stalled { stall, pulse } => self.stall(id, *stall, *pulse),
+            Record::Settled { aborted: true } => self.settle(id, time, TurnEnd::Aborted),
+            Record::Settled { aborted: false } => self.settle(id, time, TurnEnd::Finished),
+
+            Record::Ping { logged, .. } => self.ping(id, *logged),
+            Record::Lowered => self.pings.file = PingFile::Lowered,
+            Record::PingLogEmptied => self.pings.logged = 0,
+            Record::Blocked { .. } => self.violations.push(id),
+            Record::Failed(failure) => self.fail(id, failure.duty),
+            Record::Snapshot(snapshot) => self.take_snapshot(id, snapshot),
+            Record::Checked {
+                of, checks, fix, ..
+            } => self.take_verdict(id, *of, checks, fix.as_deref()),
+            Record::Overdue => {
+                if self.checks.due.is_none() {
+                    self.stop_awaiting_verdict();
+                }
+            }
+
+            Record::Read { through, summary } => {
+                self.mark_read(*through);
+                self.note_shown(*summary);
+            }
+            Record::Skipped { summary } => {
+                self.supersede(|_| true);
+                self.note_shown(*summary);
+            }
+
+            // These are history: the log and the review commands read them from the journal.
+            Record::Swept { .. }
+            | Record::Undone { .. }
+            | Record::Applied { .. }
+            | Record::CalledBack { .. }
+            | Record::FolderRestored => {}
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! A turn: its beginning, its requests, tool calls and pings, and its end.
+
+use jiff::Timestamp;
+
+use crate::model::message::Delivery;
+use crate::model::outcome::Stall;
+use crate::model::report::Usage;
+use crate::state::capability::Capability;
+use crate::state::life::{ApiKey, Compaction, Phase, Repeats, ToolCall, Turn, TurnEnd};
+use crate::state::notice::{NoticeKind, PingTiming, VerdictFor};
+use crate::state::record::{Origin, RecordId};
+use crate::state::{PingFile, QueuedMessage, Round, State};
+
+/// The same call with the same result this many times running is a loop.
+const LOOP_REPEATS: u32 = 10;
+
+impl State {
+    pub(super) fn begin_turn(&mut self, turn: &str, message: Option<RecordId>, time: Timestamp) {
+        if self.has_exited() {
+            return;
+        }
+        self.supersede(|kind| matches!(kind, NoticeKind::Idle | NoticeKind::Error));
+        self.life.phase = Phase::Working;
+        self.life.key = ApiKey::Assumed;
+        self.turn = Turn {
+            id: turn.to_owned(),
+            message,
+            ..Turn::default()
+        };
+        self.checks.due = None;
+        if self.origin_of(message) == Some(Origin::Fix) {
+            // A fix goes on with the same round.
+            self.round.ended = None;
+            self.round.verdict = None;
+            self.round.last_words = None;
+        } else {
+            self.round.ended.get_or_insert(time);
+            let next = Round {
+                number: self.round.number + 1,
+                began: Some(time),
+                ..Round::default()
+            };
+            self.previous_round = std::mem::replace(&mut self.round, next);
+        }
+    }
+
+    fn make_progress(&mut self) {
+        self.withdraw(|kind| matches!(kind, NoticeKind::Stalled(Stall::Model | Stall::Command)));
+    }
+
+    pub(super) fn begin_call(&mut self, call: &str, description: &str) {
+        self.make_progress();
+        self.turn.covering_ping = None;
+        self.turn.closing_ping = None;
+        self.turn.calls.push(ToolCall {
+            id: call.to_owned(),
+            description: description.to_owned(),
+        });
+    }
+
+    pub(super) fn finish_call(&mut self, id: RecordId, call: &str, digest: &str) {
+        self.make_progress();
+        self.turn.calls.retain(|running| running.id != call);
+        if self.turn.repeats.digest != digest {
+            self.turn.repeats = Repeats {
+                digest: digest.to_owned(),
+                count: 0,
+            };
+            self.withdraw(|kind| kind == NoticeKind::Stalled(Stall::Loop));
+        }
+        self.turn.repeats.count = self.turn.repeats.count.saturating_add(1);
+        if self.turn.repeats.count == LOOP_REPEATS {
+            self.notify(id, NoticeKind::Stalled(Stall::Loop), None);
+        }
+    }
+
+    fn finish_request(&mut self, usage: Usage) {
+        self.make_progress();
+        self.usage += usage;
+        self.round.usage += usage;
+    }
+
+    pub(super) fn take_reply(&mut self, id: RecordId, text: &str, usage: Usage) {
+        self.finish_request(usage);
+        self.turn.provider_error = None;
+        if !text.trim().is_empty() {
+            self.round.last_words = Some(id);
+        }
+    }
+
+    pub(super) fn take_provider_error(&mut self, id: RecordId, usage: Usage) {
+        self.finish_request(usage);
+        self.turn.provider_error = Some(id);
+        self.turn.covering_ping = None;
+    }
+
+    pub(super) fn stall(&mut self, id: RecordId, stall: Stall, pulse: u64) {
+        if self.is_working() {
+            self.turn.stalled_at = Some(pulse);
+            self.notify(id, NoticeKind::Stalled(stall), None);
+        }
+    }
+
+    pub(super) fn ping(&mut self, id: RecordId, logged: u64) {
+        self.pings.file = PingFile::Raised;
+        self.pings.logged = logged;
+        self.pings.last = Some(id);
+        self.turn.covering_ping = Some(id);
+        if self.has(Capability::Turns) {
+            self.turn.closing_ping = Some(id);
+        } else if self.has(Capability::Checks) && self.is_working() {
+            // No turn's end is coming, so the ping itself calls for the checks.
+            self.checks.due = Some(id);
+            self.round.verdict = None;
+        }
+        if self.has(Capability::Checks) && (self.is_working() || self.checks.due.is_some()) {
+            self.checks.owed = Some(VerdictFor::Ping);
+        }
+        self.notify(id, NoticeKind::Ping(self.timing_of_ping()), Some(id));
+    }
+
+    fn timing_of_ping(&self) -> PingTiming {
+        // The message that began the turn does not count: a worker that is typed into may ping before the
+        // keeper has recorded the delivery.
+        let is_undelivered = |queued: &QueuedMessage| {
+            queued.origin == Origin::Supervisor && Some(queued.id) != self.turn.message
+        };
+        if self.turn.typed.is_some() || self.queue.iter().any(is_undelivered) {
+            PingTiming::BeforeDelivery
+        } else {
+            PingTiming::AfterDelivery
+        }
+    }
+
+    /// What the end of a turn and a death have in common.
+    pub(super) fn end_turn(&mut self, time: Timestamp, phase: Phase) {
+        self.life.phase = phase;
+        self.life.compaction = Compaction::NotRunning;
+        self.round.ended.get_or_insert(time);
+        self.turn.calls.clear();
+        self.turn.typed = None;
+        self.withdraw(|kind| matches!(kind, NoticeKind::Stalled(_)));
+    }
+
+    pub(super) fn settle(&mut self, id: RecordId, time: Timestamp, end: TurnEnd) {
+        if !self.is_working() {
+            return;
+        }
+        self.end_turn(time, Phase::Idle);
+        self.turn.end = Some(end);
+        if self.is_stopping() {
+            return;
+        }
+        if end == TurnEnd::Finished
+            && let Some(error) = self.turn.provider_error
+        {
+            self.checks.owed = None;
+            self.stop_awaiting_verdict();
+            return self.tell_of_turn_end(id, NoticeKind::Error, Some(error));
+        }
+        // The supervisor interrupted this turn itself, so it wants neither checks nor news of it.
+        if self
+            .queue
+            .iter()
+            .any(|queued| queued.delivery == Delivery::Now)
+        {
+            return;
+        }
+        if self.has(Capability::Checks) {
+            self.call_for_checks(id);
+        }
+        let ping_was_answered = self.has_instruction() && self.turn.closing_ping.is_some();
+        if self.turn.covering_ping.is_none() && !ping_was_answered {
+            self.tell_of_turn_end(id, NoticeKind::Idle, self.round.last_words);
+        }
+    }
+
+    fn tell_of_turn_end(&mut self, id: RecordId, kind: NoticeKind, words: Option<RecordId>) {
+        let notice = self.new_notice(id, kind, words);
+        if self.has_instruction() {
+            // The worker is about to go on, so its pause wakes nobody.
+            self.earlier.push(notice);
+        } else {
+            self.unread.push(notice);
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The journal's vocabulary: everything that can happen to a session.
+//!
+//! To add a record, add a variant here. The compiler then asks what it does to the state (`fold/`), which of
+//! its texts to mask (`policy/secrets/texts.rs`) and how the log tells it (`session/log.rs`).
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::capability::Capabilities;
+use crate::model::change::{Change, Uncovered};
+use crate::model::message::{Delivery, TEXT_LIMIT};
+use crate::model::name::SessionName;
+use crate::model::outcome::{Exit, Stall};
+use crate::model::report::{Check, Failure, Usage};
+use crate::model::terminal::Terminal;
+use crate::sys::text;
+
+/// A record's offset in the journal. The state holds these in place of long texts, and so stays small.
+pub(crate) type RecordId = u64;
+
+/// Tells one version of a file from another: its size, and the seconds and nanoseconds of its last change.
+pub(crate) type FileStamp = (u64, i64, i64);
+
+/// One line of the journal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum Record {
+    // The supervisor's commands write these.
+    /// A run begins. `task` is the first line of its brief.
+    Launched {
+        capabilities: Capabilities,
+        task: String,
+    },
+    /// A terminal was opened for a launch or a resume.
+    Starting {
+        terminal: Terminal,
+    },
+    /// Another live worker edits the same tree.
+    Shares {
+        session: SessionName,
+    },
+    /// A message was queued. `summary` is the `summary.md` that the sender was shown, if any.
+    Sent {
+        text: String,
+        delivery: Delivery,
+        origin: Origin,
+        summary: Option<FileStamp>,
+    },
+    /// The worker is being ended. `cause` says why, if its start was given up.
+    Stopping {
+        replacing: bool,
+        cause: Option<String>,
+    },
+    /// These processes had outlived their keeper, and were ended.
+    Swept {
+        ended: Vec<String>,
+    },
+    /// A round was taken back or, with `redo`, put back.
+    Undone {
+        round: u32,
+        redo: bool,
+    },
+    /// The worktree was merged into the user's tree, as it is in the snapshot `tree`.
+    Applied {
+        tree: String,
+    },
+
+    // The keeper writes these.
+    /// The worker's process runs.
+    Started,
+    Snapshot(Snapshot),
+    /// The result of the checks that the record `of` called for. `fix` is a message to send the worker.
+    Checked {
+        of: RecordId,
+        checks: Vec<Check>,
+        fix: Option<String>,
+        uncovered: Vec<Uncovered>,
+    },
+    /// The worker went on for too long after a ping, so the ping no longer waits for the checks.
+    Overdue,
+    /// `line` was typed into the supervisor's pane, unless `skipped` says why not.
+    CalledBack {
+        line: String,
+        skipped: Option<String>,
+    },
+    /// The shared folder had been deleted, and was made again.
+    FolderRestored,
+    /// A duty failed. A reader of the journal also gets this in place of a record that it cannot read.
+    Failed(Failure),
+    Exited(Death),
+
+    // An agent makes these from its worker's events, and the keeper writes them.
+    /// The worker can take messages. `conversation` is whatever its agent needs in order to resume it.
+    Ready {
+        conversation: Option<String>,
+    },
+    /// The worker runs, but will never be ready.
+    Unusable {
+        reason: String,
+    },
+    /// The worker runs without the repo's own settings, because nobody has said to trust them.
+    Untrusted,
+    /// A turn began, for `message` if we started it.
+    Began {
+        turn: String,
+        message: Option<RecordId>,
+    },
+    /// A message joined the conversation: ours, or one that a person typed.
+    Delivered {
+        message: Option<RecordId>,
+    },
+    /// The worker did not take a message. If it is `keyless`, it would have with an API key.
+    Rejected {
+        message: RecordId,
+        keyless: bool,
+        reason: String,
+    },
+    /// A person typed an instruction into the worker's terminal.
+    Typed {
+        text: String,
+    },
+    /// The worker wants to run a tool call, which `text` describes.
+    Tool {
+        call: String,
+        text: String,
+    },
+    /// A tool call has ended. `digest` stands for the call and its result.
+    ToolDone {
+        call: String,
+        digest: String,
+    },
+    /// A model request has ended, with words or with the provider's error.
+    Replied {
+        text: String,
+        error: Option<String>,
+        usage: Usage,
+    },
+    /// A compaction of the conversation has begun or is `done`.
+    Compacting {
+        done: bool,
+    },
+    /// A dialog waits for a person.
+    Dialog {
+        title: String,
+    },
+    DialogClosed,
+    /// The turn has ended.
+    Settled {
+        aborted: bool,
+    },
+
+    // The worker's commands write these, or whoever first sees their files.
+    /// `logged` is how many bytes of `ping.log` the journal now covers.
+    Ping {
+        message: String,
+        logged: u64,
+    },
+    /// The file `PING` is gone.
+    Lowered,
+    /// `ping.log` was deleted or emptied, so its next line is at its start.
+    PingLogEmptied,
+    /// The guard refused a command.
+    Blocked {
+        command: String,
+    },
+
+    // Watchers write these.
+    /// Something else than pi-loop started the worker in this terminal. `logged` is as for a ping.
+    Adopted {
+        terminal: Terminal,
+        logged: u64,
+    },
+    /// The keeper, or a worker that has none, is gone and left no record.
+    Lost,
+    /// The worker has been silent for too long since the heartbeat at the time `pulse`.
+    Stalled {
+        stall: Stall,
+        pulse: u64,
+    },
+    /// All before `through` was reported, and so was this `summary.md`.
+    Read {
+        through: RecordId,
+        summary: Option<FileStamp>,
+    },
+    /// A watcher chose not to wake for what is unread.
+    Skipped {
+        summary: Option<FileStamp>,
+    },
+}
+
+/// Whose words a message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    /// The task, which goes before all other messages.
+    Brief,
+    Supervisor,
+    /// A failed check, which goes on with the same round.
+    Fix,
+    /// Something that the worker should know. It starts no turn.
+    Note,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Death {
+    pub exit: Option<Exit>,
+    pub screen: Option<String>,
+    /// The command lines of the descendants that were ended with it.
+    pub ended: Vec<String>,
+    /// Why the worker never ran.
+    pub failure: Option<String>,
+    /// The keeper is leaving at once, so no check will run.
+    pub at_once: bool,
+}
+
+/// Where in its span a snapshot was taken.
+///
+/// A *span* is a stretch of time whose changes are the worker's. A round has one, or several with checks
+/// between them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Edge {
+    Open,
+    Within,
+    Close,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub edge: Edge,
+    pub turn: String,
+    pub round: u32,
+    /// The snapshot was begun after every record before this one.
+    pub through: RecordId,
+    /// `None` if the snapshot failed, or if its span's first one did.
+    pub tree: Option<String>,
+    /// The changes of the whole round so far.
+    pub changes: Option<Vec<Change>>,
+    pub uncovered: Vec<Uncovered>,
+    /// What shows that a command slipped past the guard.
+    pub findings: Vec<String>,
+}
+
+impl Snapshot {
+    /// Why the snapshot failed, if it did.
+    pub fn failure(&self) -> Option<&str> {
+        self.uncovered.iter().find_map(|uncovered| match uncovered {
+            Uncovered::Everything(reason) => Some(reason.as_str()),
+            Uncovered::Path { .. } => None,
+        })
+    }
+}
+
+impl Record {
+    /// The record with each of its texts cut to the length that is worth keeping.
+    pub fn shortened(mut self) -> Record {
+        let (texts, most_chars): (Vec<&mut String>, usize) = match &mut self {
+            Record::Swept { ended } | Record::Exited(Death { ended, .. }) => {
+                (ended.iter_mut().collect(), 200)
+            }
+            Record::Blocked { command } => (vec![command], 300),
+            Record::Launched { task: text, .. }
+            | Record::Tool { text, .. }
+            | Record::Dialog { title: text } => (vec![text], 1000),
+            Record::Typed { text } => (vec![text], TEXT_LIMIT),
+            Record::Replied { text, error, .. } => {
+                ([text].into_iter().chain(error).collect(), TEXT_LIMIT)
+            }
+            _ => return self,
+        };
+        for text in texts {
+            *text = text::shorten(text, most_chars);
+        }
+        self
+    }
+
+    /// The words of a record that a message, a notice or a violation points to. Other records have none.
+    pub fn into_text(self) -> String {
+        match self {
+            Record::Sent { text, .. } => text,
+            Record::Ping { message, .. } => message,
+            Record::Rejected { reason, .. } | Record::Unusable { reason } => reason,
+            Record::Dialog { title } => title,
+            Record::Blocked { command } => command,
+            Record::Failed(failure) => failure.to_string(),
+            Record::Replied { text, error, .. } => error.unwrap_or(text),
+            Record::Checked { fix: Some(fix), .. } => fix,
+            Record::Checked { checks, .. } => {
+                let failed = checks.iter().filter(|check| check.has_failed());
+                let lines: Vec<_> = failed
+                    .map(|check| format!("check failed: {}", check.command))
+                    .collect();
+                lines.join("; ")
+            }
+            _ => String::new(),
+        }
+    }
+}

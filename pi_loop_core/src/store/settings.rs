@@ -1,0 +1,77 @@
+//! What was fixed at launch. The keeper, the guard and later commands all read it from here, so a worker that
+//! edits a config file changes nothing.
+
+use std::io;
+use std::time::Duration;
+
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::{Deserialize, Serialize};
+
+use super::format1;
+use super::session_files::SessionFiles;
+use crate::model::choices::{Guardrails, Limits};
+use crate::model::error::Result;
+use crate::model::repo::{Repo, Worktree};
+use crate::sys::files;
+
+pub(super) const FILE: &str = "settings.json";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    /// A random id that tells this launch from any other of the same name.
+    pub run: String,
+    /// The folder that the user named.
+    pub repo: Utf8PathBuf,
+    /// Where the worker runs: `repo`, or the same place in the worktree.
+    pub workdir: Utf8PathBuf,
+    /// The git repository around `workdir`.
+    pub git: Option<Repo>,
+    pub worktree: Option<Worktree>,
+    /// The name of the agent that drives the worker.
+    pub agent: String,
+    /// The worker's program and arguments.
+    pub command: Vec<String>,
+    /// Whether the agent may load the repo's own settings and extensions.
+    pub trust: bool,
+    pub key_file: Option<Utf8PathBuf>,
+    /// The names of private variables that the worker gets all the same.
+    pub pass_env: Vec<String>,
+    pub checks: Vec<String>,
+    pub check_timeout: Duration,
+    /// How many times a failed check may go back to the worker, for each instruction.
+    pub fixes: u32,
+    pub limits: Limits,
+    pub guardrails: Guardrails,
+    /// More daemons that may outlive the worker.
+    pub spare: Vec<String>,
+    /// More programs that a callback may type into.
+    pub callback_programs: Vec<String>,
+}
+
+impl Settings {
+    /// Returns `None` if no launch of ours has saved any.
+    pub fn find(files: &SessionFiles) -> Result<Option<Settings>> {
+        let Some(mut saved) = files.load_json(FILE)? else {
+            return Ok(None);
+        };
+        format1::upgrade_settings(&mut saved);
+        serde_json::from_value(saved)
+            .map(Some)
+            .map_err(|error| files.damaged(&files.run_file(FILE), error.into()))
+    }
+
+    /// The settings of a session that must have them.
+    pub fn load(files: &SessionFiles) -> Result<Settings> {
+        let missing = || files.damaged(&files.run_file(FILE), io::ErrorKind::NotFound.into());
+        Settings::find(files)?.ok_or_else(missing)
+    }
+
+    pub fn save(&self, files: &SessionFiles) -> Result<()> {
+        Ok(files::save_json(&files.run_file(FILE), self)?)
+    }
+
+    /// The top of the tree that the worker edits.
+    pub fn tree(&self) -> &Utf8Path {
+        self.git.as_ref().map_or(&self.workdir, |git| &git.top)
+    }
+}

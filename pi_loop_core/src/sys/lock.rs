@@ -1,0 +1,87 @@
+//! Advisory file locks. The kernel drops a lock when its holder dies, so a lock also serves as a sign of life.
+//!
+//! `File` has methods of the same names as `fs2`'s, which is why those are called by their full path.
+
+use std::fs::File;
+use std::time::Duration;
+use std::{io, thread};
+
+use camino::Utf8Path;
+use rustix::fs::OFlags;
+
+use super::deadline::Deadline;
+use super::files;
+use super::io_failure::{Context, IoResult};
+
+/// A lock on a file or a folder, held until this is dropped. A lock file that is missing is made.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Lock {
+    pub fn exclusive(path: &Utf8Path) -> IoResult<Lock> {
+        Lock::take(path, fs2::FileExt::lock_exclusive)
+    }
+
+    /// Locks a folder exclusively. Unlike a lock file, one that is missing is an error.
+    pub fn folder(path: &Utf8Path) -> IoResult<Lock> {
+        let folder = File::open(path).cannot("open", path)?;
+        fs2::FileExt::lock_exclusive(&folder).cannot("lock", path)?;
+        Ok(Lock(folder))
+    }
+
+    pub fn shared(path: &Utf8Path) -> IoResult<Lock> {
+        Lock::take(path, fs2::FileExt::lock_shared)
+    }
+
+    /// Returns `None` at once if someone holds the lock.
+    pub fn exclusive_if_free(path: &Utf8Path) -> IoResult<Option<Lock>> {
+        Lock::attempt(path, fs2::FileExt::try_lock_exclusive)
+    }
+
+    /// Fails with a time-out if someone holds the lock until `deadline`.
+    pub fn exclusive_by(path: &Utf8Path, deadline: &Deadline) -> IoResult<Lock> {
+        loop {
+            if let Some(lock) = Lock::exclusive_if_free(path)? {
+                return Ok(lock);
+            }
+            deadline.remaining().cannot("lock", path)?;
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// Whether someone holds the lock exclusively. The probe is a shared lock, so that two probes do not take
+    /// each other for the holder.
+    pub fn is_held(path: &Utf8Path) -> IoResult<bool> {
+        Ok(Lock::attempt(path, fs2::FileExt::try_lock_shared)?.is_none())
+    }
+
+    /// Whether anyone holds the lock, even as a shared one.
+    pub fn is_shared(path: &Utf8Path) -> IoResult<bool> {
+        Ok(Lock::exclusive_if_free(path)?.is_none())
+    }
+
+    fn take(path: &Utf8Path, lock: fn(&File) -> io::Result<()>) -> IoResult<Lock> {
+        let file = match files::optional(File::open(path)).cannot("open the lock", path)? {
+            Some(file) => file,
+            None => {
+                files::open(path, OFlags::RDONLY | OFlags::CREATE).cannot("make the lock", path)?
+            }
+        };
+        lock(&file).cannot("lock", path)?;
+        Ok(Lock(file))
+    }
+
+    fn attempt(path: &Utf8Path, lock: fn(&File) -> io::Result<()>) -> IoResult<Option<Lock>> {
+        match Lock::take(path, lock) {
+            Err(failure) if failure.source.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl Drop for Lock {
+    // Closing the file is not enough: a child that another thread is just starting shares it.
+    fn drop(&mut self) {
+        let _ = fs2::FileExt::unlock(&self.0);
+    }
+}

@@ -42,7 +42,7 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::OtherStore { .. } => {
             "name that one in PI_LOOP_STORE, or as `store` in the config".into()
         }
-        Error::Damaged { name, .. } => format!("`pi-loop stop {name} --purge` removes it"),
+        Error::Damaged { name, .. } => format!("`pi-loop stop {name} --purge --force` removes it"),
         Error::UnappliedWork { name, .. } => {
             format!("`pi-loop apply {name}` keeps it, or names what must be copied by hand")
         }

@@ -94,6 +94,7 @@ fn after_a_reboot_every_command_works() {
 fn what_takes_the_shared_folders_place_after_a_reboot_is_neither_read_nor_touched() {
     for stranger in [
         "mkdir fix; echo theirs > fix/summary.md",
+        "mkdir fix; echo theirs | tee fix/brief.md > fix/summary.md",
         "mkdir ../away; touch ../away/PING; ln -s ../away fix",
     ] {
         let rig = Rig::in_git();
@@ -107,6 +108,9 @@ fn what_takes_the_shared_folders_place_after_a_reboot_is_neither_read_nor_touche
             (&json!(null), &json!([]))
         );
         rig.fails("pi-loop resume fix", "cannot use");
+        if !stranger.contains("brief") {
+            rig.fails("pi-notify fix x", "nobody was pinged");
+        }
         rig.ok("pi-loop undo fix && pi-loop stop fix --purge");
         assert_eq!(rig.ok("ls -A ../state/fix/"), before);
     }
@@ -153,6 +157,7 @@ fn the_store_can_be_named_and_a_command_with_another_says_so() {
     ));
     rig.eventually("grep 'Fix the bug' d");
 
+    rig.ok("pi-notify d hello; PI_LOOP_STORE=../named pi-watch d | grep hello");
     for command in [
         "pi-watch d",
         "pi-loop stop d --purge",
@@ -190,6 +195,7 @@ fn a_worker_that_deletes_the_shared_folder_loses_nothing() {
         "rm -rf $PI_LOOP_ROOT/fix",
         "rm -rf $PI_LOOP_ROOT/fix/*",
         "rm -rf $PI_LOOP_ROOT",
+        "rm -r $PI_LOOP_ROOT/fix/.pi-loop; touch $PI_LOOP_ROOT/fix/.pi-loop",
     ] {
         let rig = Rig::in_git();
         rig.ok("echo mine >> b.txt; mkdir ../state/fix; echo nobody > ../state/fix/claude-target");
@@ -272,6 +278,7 @@ fn a_damaged_session_is_shown_as_such_hides_no_other_and_can_be_purged() {
         ("echo '{\"run\": 1}' > run/settings.json", "settings.json"),
         ("rm run/settings.json", "settings.json"),
         ("echo x > run/fingerprints.json", "fingerprints.json"),
+        (": > journal.jsonl", "journal.jsonl"),
         ("rm journal.jsonl; mkdir journal.jsonl", "journal.jsonl"),
     ] {
         let rig = Rig::in_git();
@@ -287,7 +294,7 @@ fn a_damaged_session_is_shown_as_such_hides_no_other_and_can_be_purged() {
         assert_eq!(rig.watch(0, "--any")["session"], "sound");
         rig.fails(
             "pi-loop diff broken",
-            "`pi-loop stop broken --purge` removes it",
+            "`pi-loop stop broken --purge --force` removes it",
         );
         rig.ok("pi-loop stop broken --purge --force; test ! -e ../state/broken");
         assert!(
@@ -362,4 +369,64 @@ fn a_strangers_folder_is_no_session_and_nothing_is_written() {
     }
     assert_has!(rig.ok("pi-loop status"), "no sessions");
     assert_eq!(rig.ok(listing), before);
+}
+
+#[test]
+fn a_script_that_takes_the_name_after_a_reboot_inherits_nothing() {
+    let rig = Rig::new();
+    rig.plain(
+        "fix",
+        "",
+        "echo old > ../state/fix/summary.md; pi-notify old; sleep 600",
+    );
+    rig.await_status("fix", "unread", "ping");
+    reboot(&rig);
+    rig.ok("WORKER='sh -c \"sleep 600\"' launch.sh fix ../brief.md; pi-notify fix 'a new ping, longer than the old log was'");
+    let report = rig.watch(0, "fix");
+    assert_eq!(
+        each(&report["pings"], "message"),
+        ["a new ping, longer than the old log was"]
+    );
+    assert_eq!(
+        (&report["summary"], &report["earlier"]),
+        (&json!(null), &json!([]))
+    );
+    rig.ok("pi-loop stop fix --purge; test -e ../state/fix/brief.md");
+}
+
+#[test]
+fn a_scripts_worker_can_ping_without_a_store() {
+    let rig = Rig::new();
+    rig.ok("mkdir ../state/fix; HOME=$PWD/../brief.md pi-notify fix hello");
+    assert_eq!(each(&rig.watch(0, "fix")["pings"], "message"), ["hello"]);
+}
+
+#[test]
+fn a_ping_calls_back_even_if_the_folder_is_emptied_right_after() {
+    let rig = Rig::in_git();
+    rig.ok("mkdir ../state/fix; echo nobody > ../state/fix/claude-target");
+    rig.plain(
+        "fix",
+        "--check true",
+        "pi-notify done; rm -rf ../state/fix/*",
+    );
+    rig.eventually("pi-loop log fix | grep 'there is no pane `nobody`'");
+    assert!(rig.root.join("fix/brief.md").exists());
+}
+
+#[test]
+fn a_session_that_is_damaged_during_the_wait_fails_no_watcher_of_all() {
+    let rig = Rig::new();
+    rig.plain("broken", "", "sleep 600");
+    rig.plain("sound", "", "sleep 600");
+    let watcher = rig.spawn("pi-watch --any --json");
+    rig.await_status("sound", "watched", true);
+    rig.ok(&format!(
+        ": > {}/run/fingerprints.json; pi-loop stop broken; pi-notify sound x",
+        rig.private("broken")
+    ));
+    assert_eq!(reports(watcher).1[0]["session"], "sound");
+
+    rig.write(rig.private("sound").join("run/settings.json").as_str(), "");
+    rig.fails("pi-loop stop sound --purge", "may have a worktree");
 }

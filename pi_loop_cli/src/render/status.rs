@@ -82,7 +82,7 @@ fn next_command(status: &Status, config: &Config) -> String {
         WorkerState::Idle => format!("pi-loop send {name} TEXT --wait"),
         WorkerState::Exited if status.plain => format!("pi-loop log {name}"),
         WorkerState::Exited => format!("pi-loop resume {name} --wait"),
-        WorkerState::Damaged => format!("pi-loop stop {name} --purge"),
+        WorkerState::Damaged => format!("pi-loop stop {name} --purge --force"),
         _ => format!("pi-watch {name}"),
     }
 }

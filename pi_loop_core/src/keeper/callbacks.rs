@@ -8,6 +8,7 @@ use crate::model::report::Duty;
 use crate::ping::callback::{Callback, CallbackLine};
 use crate::state::record::RecordId;
 use crate::store::session_files::LockKind;
+use crate::store::shared_copies;
 use crate::sys::lock::Lock;
 use crate::terminal::tmux::Tmux;
 
@@ -41,7 +42,8 @@ impl Keeper<'_> {
     }
 
     pub(super) fn call_back(&mut self) {
-        if self.callbacks.is_running() {
+        // `claude-target` comes back with a shared folder that was deleted.
+        if self.callbacks.is_running() || shared_copies::is_lost(&self.files) {
             return;
         }
         let started = self.start_callback();
@@ -54,7 +56,7 @@ impl Keeper<'_> {
             return Ok(());
         }
         // This is asked before the refresh, because a watcher that is gone by now has marked what it read.
-        let is_watched = Lock::is_shared(&self.files.lock(LockKind::Watchers))?;
+        let is_watched = Lock::has_any_holder(&self.files.lock(LockKind::Watchers))?;
         self.recorder.catch_up();
         let line = match self.take_news_for_callback() {
             Some(News::Ping(ping)) => CallbackLine::Ping(self.recorder.journal.text(ping)?),

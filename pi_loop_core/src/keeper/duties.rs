@@ -67,8 +67,11 @@ impl Keeper<'_> {
         if self.recorder.is_up_to_date() {
             let kept = self.keep_shared_folder();
             self.recorder.note(Duty::SharedFolder, kept);
-            let collected = ping_files::reconcile(&mut self.recorder.journal);
-            self.recorder.note(Duty::Pings, collected);
+            // A `PING` that went with the whole folder has not been read.
+            if !shared_copies::is_lost(&self.files) {
+                let collected = ping_files::reconcile(&mut self.recorder.journal);
+                self.recorder.note(Duty::Pings, collected);
+            }
         }
         for event in events {
             match event {
@@ -83,7 +86,9 @@ impl Keeper<'_> {
     /// Keeps copies of the shared folder's files, and brings the folder back when it has been deleted.
     fn keep_shared_folder(&mut self) -> Result<()> {
         // Writing into a folder that `rm -r` is still emptying would only make that command fail.
-        if shared_copies::is_lost(&self.files) && !shared_copies::is_in_flux(&self.files) {
+        let may_be_deleting =
+            !matches!(self.worker, Worker::Gone) && shared_copies::is_in_flux(&self.files);
+        if shared_copies::is_lost(&self.files) && !may_be_deleting {
             let _lock = self.recorder.journal.lock()?;
             ping_files::restore_shared_folder(&mut self.recorder.journal)?;
         }

@@ -127,6 +127,11 @@ pub enum Error {
         worktree: Utf8PathBuf,
     },
 
+    #[error(
+        "`{name}` is left alone: its settings cannot be read, so it may have a worktree with work in it"
+    )]
+    UnknownWork { name: SessionName },
+
     #[error("`{name}` is being launched or stopped by another process; try again in a moment")]
     Locked { name: SessionName },
 
@@ -253,7 +258,10 @@ impl Error {
     ///
     /// [`Force::Yes`]: crate::Force::Yes
     pub fn needs_force(&self) -> bool {
-        matches!(self, Error::NameInUse { .. } | Error::UnappliedWork { .. })
+        matches!(
+            self,
+            Error::NameInUse { .. } | Error::UnappliedWork { .. } | Error::UnknownWork { .. }
+        )
     }
 
     pub(crate) fn bad_text(what: &str, problem: TextProblem) -> Error {
@@ -328,6 +336,8 @@ pub enum FolderProblem {
     OtherUser,
     #[error("it holds other files and is no session")]
     OtherFiles,
+    #[error("another session has a brief there")]
+    OtherSession,
     #[error("it is the repo, or a folder above it")]
     HoldsTheRepo,
 }

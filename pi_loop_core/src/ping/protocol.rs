@@ -58,7 +58,15 @@ impl PingProtocol {
         if message.len() > MESSAGE_LIMIT {
             return Err(Error::PingTooLong);
         }
-        let files = SessionFiles::open(&self.dir)?;
+        let files = match SessionFiles::open(&self.dir) {
+            Ok(files) if !files.is_shared_folder_replaced() => files,
+            // The two files are all that a ping needs, so it works where the store is out of reach, or has another
+            // session than the one that is in the shared folder now.
+            Ok(_) | Err(Error::Io { .. } | Error::OtherStore { .. }) => {
+                return ping_files::write_ping(self.dir.shared(), message);
+            }
+            Err(error) => return Err(error),
+        };
         let lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let message = Secrets::load(&files)?.mask(message.to_owned());
         let has_keeper = files.is_held(LockKind::Keeper)?;

@@ -48,8 +48,14 @@ impl Session {
         files: &SessionFiles,
         force: Force,
     ) -> Result<LeftWorktree> {
-        let Ok(Some(settings)) = Settings::find(files) else {
-            return Ok(LeftWorktree::None);
+        let settings = match Settings::find(files) {
+            Ok(Some(settings)) => settings,
+            Err(_) if force == Force::No => {
+                return Err(Error::UnknownWork {
+                    name: self.name().clone(),
+                });
+            }
+            Ok(None) | Err(_) => return Ok(LeftWorktree::None),
         };
         let Some(worktree) = settings.worktree.clone() else {
             return Ok(LeftWorktree::None);

@@ -66,7 +66,7 @@ impl SessionBuilder {
             .check_timeout(Duration::from_mins(10))
     }
 
-    fn agent(
+    fn choose_agent(
         mut self,
         agent: &dyn Agent,
         command: impl IntoIterator<Item = impl Into<String>>,
@@ -96,13 +96,13 @@ impl SessionBuilder {
 
     /// The program and arguments that start pi; by default `pi`.
     pub fn pi(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.agent(agent::PI, command)
+        self.choose_agent(agent::PI, command)
     }
 
     /// Runs another program in plain mode, with the brief as its last argument. It reports only `Ping`,
     /// `Exited` and `Timeout`, and messages are typed into its terminal.
     pub fn worker(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.agent(agent::PLAIN, command)
+        self.choose_agent(agent::PLAIN, command)
     }
 
     /// More arguments for the worker, such as `--model`.

@@ -5,7 +5,7 @@ use crate::model::name::SessionName;
 use crate::model::start::LaunchNote;
 use crate::state::record::Record;
 use crate::store::journal::Journal;
-use crate::store::session_files::{LockKind, SessionFiles};
+use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::store::state_dir::StateDir;
 
@@ -49,6 +49,6 @@ fn live_in_same_tree(other: &StateDir, settings: &Settings) -> Option<SessionFil
         return None;
     }
     let files = SessionFiles::open(other).ok()?;
-    let is_alive = files.is_held(LockKind::Launch).ok()? || files.is_held(LockKind::Keeper).ok()?;
+    let is_alive = files.is_in_use().ok()?;
     (is_alive && Settings::load(&files).ok()?.tree() == settings.tree()).then_some(files)
 }

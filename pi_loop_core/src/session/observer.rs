@@ -130,7 +130,7 @@ impl Observer {
             // Its keeper has gone, so the state can move now.
             self.follow_to_new_journal()?;
         }
-        if !self.files().outlasts_shared_folder() && !self.files().has_shared_folder() {
+        if !self.files().was_launched_by_us() && !self.files().has_shared_folder() {
             return Err(self.deleted());
         }
         let is_alive = self.find_worker()?;
@@ -174,7 +174,7 @@ impl Observer {
         let is_first_time = !self.has_asked_multiplexer;
         if is_first_time && let Some(adoption) = script::adoption(&self.journal, &*self.mux)? {
             self.has_asked_multiplexer = true;
-            self.journal.record(adoption)?;
+            self.adopt(adoption)?;
             return Ok(true);
         }
         let state = self.journal.state();
@@ -187,6 +187,24 @@ impl Observer {
         };
         self.has_asked_multiplexer = true;
         Ok(is_alive)
+    }
+
+    fn adopt(&mut self, mut adoption: Record) -> Result<()> {
+        // Nothing of our run carries over into a shared folder that it never had.
+        if self.files().is_shared_folder_replaced() {
+            let lock = self.journal.lock()?;
+            if self.journal.is_current() {
+                self.files().give_up_name()?;
+            }
+            drop(lock);
+            self.follow_to_new_journal()?;
+            match script::adoption(&self.journal, &*self.mux)? {
+                Some(afresh) => adoption = afresh,
+                None => return Ok(()),
+            }
+        }
+        self.journal.record(adoption)?;
+        Ok(())
     }
 
     /// Writes down the death that the keeper could not.

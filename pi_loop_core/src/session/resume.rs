@@ -40,9 +40,11 @@ impl Session {
         check_programs(&mut settings, &self.launcher)?;
         self.mux.check()?;
 
-        let (observer, _launching) = self.vacate(&settings.repo, force.into(), |_| {
-            SessionFiles::check_place(&self.dir)
-        })?;
+        let (observer, _launching) = self.vacate(
+            &settings.repo,
+            force.into(),
+            SessionFiles::check_can_restore,
+        )?;
         let mut journal = observer.journal;
         settings.save(journal.files())?;
         let state_lock = journal.lock()?;

@@ -45,7 +45,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         round: Some(state.round.number).filter(|number| *number > 0),
         unread: state.outcome().map(Outcome::kind),
         queued: state.queue.len(),
-        watched: Lock::is_shared(&files.lock(LockKind::Watchers))?,
+        watched: Lock::has_any_holder(&files.lock(LockKind::Watchers))?,
         task: state.task.clone(),
         plain: !state.has(Capability::Turns),
         failures: compose::failures(journal, state)?,

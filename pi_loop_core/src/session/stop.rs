@@ -63,7 +63,7 @@ impl Session {
 
     fn stop_locked(&self, files: &SessionFiles) -> Result<()> {
         // A folder and a terminal can have the same name by chance. Every launch, by script too, leaves a brief.
-        let was_launched = files.outlasts_shared_folder() || files.shared().brief().exists();
+        let was_launched = files.was_launched_by_us() || files.shared().brief().exists();
         if !was_launched && self.mux.find(self.name())?.is_some() {
             return Err(Error::Foreign {
                 name: self.name().clone(),

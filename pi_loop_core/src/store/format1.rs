@@ -8,9 +8,10 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Value, json};
 
 use super::session_files::{EARLIER, LockKind, RUN, SessionFiles};
+use super::settings::Settings;
 use super::shared_folder::{MARK_FOLDER, SharedFolder};
 use super::state_dir::StateDir;
-use super::{read_format, settings, shared_copies};
+use super::{read_format, shared_copies};
 use crate::model::error::Result;
 use crate::state::capability::{Capabilities, Capability};
 use crate::sys::files;
@@ -26,11 +27,11 @@ pub(super) fn journal(shared: &SharedFolder) -> Utf8PathBuf {
 }
 
 /// Whether the folder holds state of format 1. State of a format that is newer than ours is an error.
-pub(super) fn is_in(shared: &SharedFolder) -> Result<bool> {
-    Ok(match read_format(&shared.mark_folder())? {
+pub(super) fn is_in(dir: &StateDir) -> Result<bool> {
+    Ok(match read_format(&dir.shared().mark_folder())? {
         Some(format) => format == FORMAT,
-        // A cleaner of `/tmp` may have taken the mark.
-        None => journal(shared).exists(),
+        // A cleaner of `/tmp` may have taken the mark. If the store has the session, this journal is a leftover.
+        None => journal(dir.shared()).exists() && !dir.private_path().exists(),
     })
 }
 
@@ -46,11 +47,10 @@ pub(super) fn open(dir: &StateDir) -> Result<SessionFiles> {
     let old = in_place(dir);
     // Our own processes take turns by this lock, and those of format 1 keep out by the state lock.
     let migrating = Lock::folder(dir.path())?;
-    if is_in(dir.shared())? {
+    if is_in(dir)? {
         files::make_folder(old.private_folder())?;
         let _state = Lock::exclusive(&old.lock(LockKind::State))?;
-        // In this order, because a launcher lets go only after its keeper has taken hold.
-        if old.is_held(LockKind::Launch)? || old.is_held(LockKind::Keeper)? {
+        if old.is_in_use()? {
             return Ok(old);
         }
         migrate(&old)?;
@@ -91,7 +91,7 @@ fn migrate(old: &SessionFiles) -> Result<()> {
     }
     // The links lead to a program that may be gone. They are made again when they are needed.
     files::remove(&draft.links())?;
-    if draft.run_file(settings::FILE).exists() {
+    if Settings::exist(&draft) {
         draft.mark_launched()?;
         shared_copies::update(&draft)?;
     }
@@ -109,7 +109,6 @@ fn migrate(old: &SessionFiles) -> Result<()> {
         .cannot("list", old.private_folder())?;
     let old_files: Vec<Utf8PathBuf> = old_files.flatten().map(|entry| entry.into_path()).collect();
     dir.shared().claim(dir.private_path())?;
-    files::remove(old.journal())?;
     for file in old_files
         .iter()
         .filter(|file| !file.ends_with(super::FORMAT_MARK))

@@ -3,7 +3,7 @@
 //! A record is written as `\n{…}\n` in one write. The first newline parts it from a torn record before it, and
 //! a reader takes only lines that have their second.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Seek};
 use std::os::unix::fs::MetadataExt;
 
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::journal_reader::JournalReader;
 use super::session_files::{LockKind, SessionFiles};
+use super::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::state::State;
 use crate::state::record::{Entry, Record, RecordId};
@@ -58,6 +59,13 @@ impl Journal {
             .map_err(|error| files.damaged(path, error))?
             .ok_or_else(deleted)?;
         let found = file.metadata().cannot("open the journal", path)?;
+        // A launch writes its first record before its settings. The size is asked again, because one may just have.
+        if found.len() == 0
+            && Settings::exist(files)
+            && file.metadata().is_ok_and(|again| again.len() == 0)
+        {
+            return Err(files.damaged(path, io::Error::other("it was deleted or emptied")));
+        }
         let checkpoint = files
             .load_json::<Checkpoint<State>>(CHECKPOINT)
             .ok()
@@ -112,12 +120,16 @@ impl Journal {
         self.waiting_view.as_ref().unwrap_or(&self.state)
     }
 
-    /// False once a relaunch or a migration has moved this journal, or someone has deleted it.
+    /// False once a relaunch or a migration has moved this journal, or someone has deleted or emptied it.
     pub fn is_current(&self) -> bool {
         self.files
             .journal()
             .metadata()
-            .is_ok_and(|found| found.ino() == self.inode)
+            .is_ok_and(|found| self.is_same_file(&found))
+    }
+
+    fn is_same_file(&self, found: &Metadata) -> bool {
+        found.ino() == self.inode && found.len() >= self.offset
     }
 
     /// Folds in what was appended since the last call.
@@ -164,8 +176,8 @@ impl Journal {
             )?;
             line.push(b'\n');
             let mut file = files::open(self.files.journal(), OFlags::WRONLY | OFlags::APPEND)?;
-            if file.metadata()?.ino() != self.inode {
-                return Err(io::Error::other("another run has taken its place"));
+            if !self.is_same_file(&file.metadata()?) {
+                return Err(io::Error::other("it was replaced or emptied"));
             }
             files::append(&file, &line)?;
             Ok(file.stream_position()? - line.len() as u64 + 1)

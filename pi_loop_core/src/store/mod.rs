@@ -32,7 +32,8 @@ const FORMAT_MARK: &str = "format";
 /// The format that is marked in `folder`, if any. One that we do not know is an error.
 fn read_format(folder: &Utf8Path) -> Result<Option<String>> {
     let mark = folder.join(FORMAT_MARK);
-    let Some(found) = files::optional(mark.read_link_utf8()).cannot("read", &mark)? else {
+    // What a worker has put in the mark's place is no mark.
+    let Ok(found) = mark.read_link_utf8() else {
         return Ok(None);
     };
     if found != FORMAT && found != format1::FORMAT {
@@ -53,6 +54,9 @@ fn write_format(folder: &Utf8Path) -> Result<()> {
     // The draft has a name of its own, because launches of one name can run side by side.
     let draft = folder.join(format!("{FORMAT_MARK}.{:x}", fastrand::u32(..)));
     std::os::unix::fs::symlink(FORMAT, &draft).cannot("write", &mark)?;
+    if !mark.is_symlink() {
+        files::remove(&mark)?;
+    }
     std::fs::rename(&draft, &mark).cannot("write", &mark)?;
     Ok(())
 }

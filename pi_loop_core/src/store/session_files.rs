@@ -5,9 +5,9 @@ use std::fs;
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::shared_folder::{Condition, FILES_OF_A_RUN, SharedFolder};
-use super::state_dir::StateDir;
-use super::{format1, helper_copy, read_format, write_format};
-use crate::model::error::{Error, Result};
+use super::state_dir::{self, StateDir};
+use super::{format1, helper_copy, read_format, shared_copies, write_format};
+use crate::model::error::{Error, FolderProblem, Result};
 use crate::model::name::SessionName;
 use crate::sys::files::{self, FolderIdentity};
 use crate::sys::io_failure::Context;
@@ -68,15 +68,16 @@ impl SessionFiles {
         SessionFiles::new(dir.clone(), private.to_owned(), private.join(JOURNAL))
     }
 
-    /// Finds an existing session. State of an older format is migrated first.
+    /// Finds an existing session. State of an older format is migrated first, and a session that something else
+    /// has started gets its private folder now.
     pub fn open(dir: &StateDir) -> Result<SessionFiles> {
         let found = SessionFiles::in_folder(dir, dir.private_path());
         let condition = found.shared_condition()?;
-        if condition == Condition::Usable && format1::is_in(dir.shared())? {
+        if condition == Condition::Usable && format1::is_in(dir)? {
             return format1::open(dir);
         }
         read_format(&found.private)?;
-        if !found.outlasts_shared_folder() {
+        if !found.was_launched_by_us() {
             // Something else started the worker, if there is one, so the shared folder is all that it has.
             found.require_usable(condition)?;
             found.follow_shared_folder()?;
@@ -93,9 +94,17 @@ impl SessionFiles {
         }
         let planned = SessionFiles::in_folder(dir, dir.private_path());
         read_format(&planned.private)?;
-        match planned.shared_condition()? {
+        if planned.is_shared_folder_replaced() {
+            return Ok(());
+        }
+        planned.check_can_restore()
+    }
+
+    /// Fails if the shared folder is gone and something else is in its place.
+    pub fn check_can_restore(&self) -> Result<()> {
+        match self.shared_condition()? {
             Condition::Missing => Ok(()),
-            condition => planned.require_usable(condition),
+            condition => self.require_usable(condition),
         }
     }
 
@@ -198,8 +207,30 @@ impl SessionFiles {
         Ok(Lock::is_held(&self.lock(kind))?)
     }
 
+    /// Whether a keeper lives, or a launch, a resume or a stop is under way.
+    pub fn is_in_use(&self) -> Result<bool> {
+        // In this order, because a launcher lets go only after its keeper has taken hold.
+        Ok(self.is_held(LockKind::Launch)? || self.is_held(LockKind::Keeper)?)
+    }
+
     pub(super) fn shared_condition(&self) -> Result<Condition> {
-        self.shared().inspect(self.dir.private_path())
+        let condition = self.shared().inspect(self.dir.private_path())?;
+        let is_replaced = condition == Condition::Usable
+            && !self.shared().is_marked()
+            && self.was_launched_by_us()
+            && shared_copies::has_other_brief(self)
+            && !self.is_held(LockKind::Keeper)?;
+        Ok(if is_replaced {
+            Condition::Replaced
+        } else {
+            condition
+        })
+    }
+
+    /// Whether something else has begun a session of its own in the place of our shared folder.
+    pub fn is_shared_folder_replaced(&self) -> bool {
+        self.shared_condition()
+            .is_ok_and(|condition| condition == Condition::Replaced)
     }
 
     /// Whether the shared folder is there and is this session's. After a reboot it may be anyone's.
@@ -215,15 +246,20 @@ impl SessionFiles {
             Condition::Usable => read_format(&self.shared().mark_folder()).map(drop),
             Condition::Missing => Err(Error::UnknownSession { name, path }),
             Condition::Unusable(problem) => Err(Error::StateDir { path, problem }),
+            Condition::Replaced => Err(Error::StateDir {
+                path,
+                problem: FolderProblem::OtherSession,
+            }),
             Condition::Claimed(private) => {
-                let store = private.ancestors().nth(2).unwrap_or(&private).to_owned();
+                let store = state_dir::store_of(&private).to_owned();
                 Err(Error::OtherStore { name, store })
             }
         }
     }
 
-    /// True for a session that we have launched. One that a script has started ends with its shared folder.
-    pub fn outlasts_shared_folder(&self) -> bool {
+    /// Such a session outlasts its shared folder, and any other ends with it. Unlike the journal's
+    /// `Capability::Keeper`, this is known even if the journal cannot be read.
+    pub fn was_launched_by_us(&self) -> bool {
         files::exists(&self.private.join(SHARED_PATH))
     }
 
@@ -241,7 +277,7 @@ impl SessionFiles {
             return Ok(());
         }
         let _lock = Lock::folder(shared)?;
-        if known().is_some_and(|known| known != identity) && !self.outlasts_shared_folder() {
+        if known().is_some_and(|known| known != identity) && !self.was_launched_by_us() {
             self.remove_private_folder()?;
         }
         self.make_private_folder()?;
@@ -277,7 +313,7 @@ impl SessionFiles {
         )
     }
 
-    /// Moves the files of the last run out of the way, and leaves an empty journal. Returns where they went, if
+    /// Moves the files of the last run out of the way. Returns where they went, if
     /// there were any. The caller holds the launch lock and the state lock.
     pub fn begin_run(&self) -> Result<Option<Utf8PathBuf>> {
         self.mark_launched()?;
@@ -285,20 +321,33 @@ impl SessionFiles {
         let shared_files = FILES_OF_A_RUN.map(|name| self.shared().path().join(name));
         let was_used = SessionFiles::has_history(&self.dir)
             || shared_files.iter().any(|file| files::exists(file));
-        let aside = was_used.then(|| self.free_earlier_folder());
-        if let Some(aside) = &aside {
-            files::make_folder(aside)?;
-            files::remove(&self.links())?;
-            files::remove(&helper_copy::path(self))?;
-            for from in [self.journal.clone(), self.private.join(RUN)]
-                .iter()
-                .chain(&shared_files)
-            {
-                files::move_all(from, &aside.join(from.file_name().unwrap_or_default()))?;
-            }
+        if !was_used {
+            self.make_private_folder()?;
+            return Ok(None);
         }
+        let aside = self.set_run_aside()?;
+        for file in shared_files {
+            files::move_all(&file, &aside.join(file.file_name().unwrap_or_default()))?;
+        }
+        Ok(Some(aside))
+    }
+
+    /// Sets our run aside for the session that has replaced its shared folder. The caller holds the state lock.
+    pub fn give_up_name(&self) -> Result<()> {
+        self.set_run_aside()?;
+        files::remove(&self.private.join(SHARED_IDENTITY))?;
+        Ok(files::remove(&self.private.join(SHARED_PATH))?)
+    }
+
+    fn set_run_aside(&self) -> Result<Utf8PathBuf> {
+        let aside = self.free_earlier_folder();
+        files::make_folder(&aside)?;
+        files::remove(&self.links())?;
+        files::remove(&helper_copy::path(self))?;
+        // The journal goes last, because settings without a journal look like damage.
+        files::move_all(&self.private.join(RUN), &aside.join(RUN))?;
+        files::move_all(&self.journal, &aside.join(JOURNAL))?;
         self.make_private_folder()?;
-        files::touch(&self.journal)?;
         Ok(aside)
     }
 
@@ -306,7 +355,7 @@ impl SessionFiles {
     /// launched stay, as does any other file, and the shared folder with them.
     pub fn purge(&self) -> Result<()> {
         if self.has_shared_folder() {
-            if self.outlasts_shared_folder() && self.shared().is_marked() {
+            if self.was_launched_by_us() && self.shared().is_marked() {
                 self.shared().remove_session_files()?;
             }
             self.shared().release()?;

@@ -14,7 +14,7 @@ use crate::model::error::Result;
 use crate::model::repo::{Repo, Worktree};
 use crate::sys::files;
 
-pub(super) const FILE: &str = "settings.json";
+const FILE: &str = "settings.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -49,6 +49,10 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    pub(super) fn exist(files: &SessionFiles) -> bool {
+        files.run_file(FILE).exists()
+    }
+
     /// Returns `None` if no launch of ours has saved any.
     pub fn find(files: &SessionFiles) -> Result<Option<Settings>> {
         let Some(mut saved) = files.load_json(FILE)? else {

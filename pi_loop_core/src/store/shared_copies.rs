@@ -10,7 +10,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use rustix::fs::OFlags;
 
-use super::session_files::SessionFiles;
+use super::session_files::{LockKind, SessionFiles};
 use super::shared_folder::{BRIEF, CLAUDE_TARGET, Condition, SUMMARY};
 use crate::model::error::{FolderProblem, Result};
 use crate::model::message::TEXT_LIMIT;
@@ -30,7 +30,13 @@ fn copy_of(files: &SessionFiles, name: &str) -> Utf8PathBuf {
 /// Whether the shared folder, or all that was in it, has been deleted since the launch.
 pub(crate) fn is_lost(files: &SessionFiles) -> bool {
     let has_lost_brief = !files::exists(&files.shared().brief()) && copy_of(files, BRIEF).exists();
-    files.outlasts_shared_folder() && (has_lost_brief || !files.shared().is_marked())
+    files.was_launched_by_us() && (has_lost_brief || !files.shared().is_marked())
+}
+
+/// Whether the shared folder has a `brief.md` that is not this run's.
+pub(super) fn has_other_brief(files: &SessionFiles) -> bool {
+    version_of(&files.shared().brief())
+        .is_some_and(|found| Some(found) != version_of(&copy_of(files, BRIEF)))
 }
 
 /// Whether the folder is there and has changed just now, as it does while `rm -r` is at work.
@@ -84,7 +90,8 @@ pub(crate) fn update(files: &SessionFiles) -> Result<()> {
 pub(crate) fn restore(files: &SessionFiles) -> Result<()> {
     match files.shared_condition()? {
         // The worker may have made the folder again, and put files of its own in it.
-        Condition::Missing | Condition::Unusable(FolderProblem::OtherFiles) => {}
+        Condition::Unusable(FolderProblem::OtherFiles) if files.is_held(LockKind::Keeper)? => {}
+        Condition::Missing => {}
         condition => files.require_usable(condition)?,
     }
     files.shared().claim(files.dir().private_path())?;

@@ -5,6 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::format1;
 use crate::model::error::{FolderProblem, Result};
 use crate::sys::files;
 use crate::sys::io_failure::Context;
@@ -37,6 +38,8 @@ pub(crate) enum Condition {
     /// It is this user's, and is a session's or is empty.
     Usable,
     Unusable(FolderProblem),
+    /// Since our session's folder was deleted, something else has put a brief of its own there.
+    Replaced,
     /// It belongs to the session with this private folder, in another store.
     Claimed(Utf8PathBuf),
 }
@@ -121,15 +124,26 @@ impl SharedFolder {
     }
 
     pub(super) fn is_marked(&self) -> bool {
-        files::exists(&self.mark_folder().join(super::FORMAT_MARK))
+        self.mark_folder().join(super::FORMAT_MARK).is_symlink()
     }
 
     /// Makes the folder if need be, closes it to other users, and marks it as that of the session in `private`.
     pub(super) fn claim(&self, private: &Utf8Path) -> Result<()> {
+        if !self
+            .mark_folder()
+            .symlink_metadata()
+            .is_ok_and(|found| found.is_dir())
+        {
+            files::remove(&self.mark_folder())?;
+        }
         files::make_folder(&self.mark_folder())?;
-        fs::set_permissions(&self.path, Permissions::from_mode(0o700))
-            .cannot("protect", &self.path)?;
+        // Setting the mode is a file event, which would wake a keeper that is trying this again and again.
+        if self.path.metadata().cannot("protect", &self.path)?.mode() & 0o777 != 0o700 {
+            fs::set_permissions(&self.path, Permissions::from_mode(0o700))
+                .cannot("protect", &self.path)?;
+        }
         super::write_format(&self.mark_folder())?;
+        files::remove(&format1::journal(self))?;
         files::replace(
             &self.mark_folder().join(OWNER_MARK),
             private.as_str().as_bytes(),
@@ -150,6 +164,7 @@ impl SharedFolder {
 
     /// Deletes our mark, and the folder too if nothing else is in it.
     pub(super) fn release(&self) -> Result<()> {
+        files::remove(&format1::journal(self))?;
         files::remove(&self.mark_folder())?;
         let _ = fs::remove_dir(&self.path);
         Ok(())

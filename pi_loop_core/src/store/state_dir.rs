@@ -96,6 +96,11 @@ impl<P: AsRef<Utf8Path>> From<P> for StateRoot {
     }
 }
 
+/// The store that a session's private folder is in.
+pub(super) fn store_of(private: &Utf8Path) -> &Utf8Path {
+    private.ancestors().nth(2).unwrap_or(private)
+}
+
 fn default_store() -> Utf8PathBuf {
     // The XDG specification says to ignore a path that is not absolute.
     let named = env::var("XDG_STATE_HOME")
@@ -155,7 +160,7 @@ impl StateDir {
 
     /// The root and the store that the session is in.
     pub fn root(&self) -> StateRoot {
-        let store = self.private.ancestors().nth(2).unwrap_or(&self.private);
+        let store = store_of(&self.private);
         StateRoot {
             path: self.path().parent().unwrap_or(self.path()).to_owned(),
             store: store.to_owned(),

@@ -56,7 +56,7 @@ impl Lock {
     }
 
     /// Whether anyone holds the lock, even as a shared one.
-    pub fn is_shared(path: &Utf8Path) -> IoResult<bool> {
+    pub fn has_any_holder(path: &Utf8Path) -> IoResult<bool> {
         Ok(Lock::exclusive_if_free(path)?.is_none())
     }
 

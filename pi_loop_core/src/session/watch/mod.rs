@@ -16,6 +16,8 @@ use crate::model::report::Report;
 use crate::model::status::Status;
 use crate::ping::ping_files;
 use crate::state::record::Record;
+use crate::store::journal::Journal;
+use crate::store::session_files::SessionFiles;
 use crate::store::state_dir::{StateDir, StateRoot};
 use crate::sys::dir_watcher::{Changed, DirWatcher, Waker};
 use crate::terminal::Multiplexer;
@@ -84,6 +86,10 @@ impl Wake {
     pub fn mark_read(self) -> Result<Vec<Report>> {
         for (mut watched, mark) in self.marks {
             let journal = &mut watched.observer.journal;
+            if !journal.is_current() && !journal.files().is_in_store() {
+                // A migration has moved the journal, with every record at the offset that it had.
+                *journal = Journal::open(&SessionFiles::open(journal.files().dir())?)?;
+            }
             let marked = journal.lock().and_then(|_lock| {
                 journal.record(mark)?;
                 ping_files::reconcile_locked(journal)
@@ -235,7 +241,7 @@ impl Watcher {
     /// Looks at the sessions that have changed. Returns how soon to look again even if none does.
     fn look_at(&mut self, changed: &Changed) -> Result<Duration> {
         let mut look_again_in = self.dir_watcher.recheck();
-        let mut purged = Vec::new();
+        let mut left_out = Vec::new();
         for watched in self
             .watched
             .iter_mut()
@@ -247,13 +253,16 @@ impl Watcher {
                 Ok(again) => look_again_in = look_again_in.min(again),
                 // Among all sessions, one that is purged after its end is no loss.
                 Err(Error::Deleted { .. }) if self.everything_under.is_some() && was_ending => {
-                    purged.push(watched.dir().clone());
+                    left_out.push(watched.dir().clone());
+                }
+                Err(Error::Damaged { .. }) if self.everything_under.is_some() => {
+                    left_out.push(watched.dir().clone())
                 }
                 Err(error) => return Err(error),
             }
         }
         self.watched
-            .retain(|watched| !purged.contains(watched.dir()));
+            .retain(|watched| !left_out.contains(watched.dir()));
         Ok(look_again_in.min(self.dir_watcher.recheck()))
     }
 

@@ -80,6 +80,9 @@ impl Watched {
         if has_moved || was_launching {
             self.limits = saved_limits(&self.observer);
         }
+        if self.should_wake() {
+            Secrets::load(self.observer.files())?;
+        }
         self.watch_for_death(dir_watcher.waker());
         let until_stall = self.record_stall(stall_limit)?;
         Ok(match self.observer.custodian {

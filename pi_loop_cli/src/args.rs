@@ -250,6 +250,9 @@ pub struct Diff {
     /// Every round, without the edits between them
     #[arg(long)]
     pub all: bool,
+    /// Show what the checks and anyone else changed, in place of the worker's changes
+    #[arg(long)]
+    pub others: bool,
     /// Show a table of files in place of the patch
     #[arg(long)]
     pub stat: bool,
@@ -267,4 +270,7 @@ pub struct Undo {
     /// Take an undo back
     #[arg(long)]
     pub redo: bool,
+    /// Also take back changes that may be another worker's
+    #[arg(long)]
+    pub force: bool,
 }

@@ -61,6 +61,10 @@ fn remedy_for(error: &Error) -> Option<String> {
             will_rest: false, ..
         } => "stop it first".into(),
         Error::AlreadyUndone { .. } => "`--redo` takes that back".into(),
+        Error::OtherBranch { branch, .. } => format!("switch to `{branch}`, then try again"),
+        Error::OldWorker { name } => {
+            format!("`pi-loop resume {name}` or `pi-loop stop {name}` upgrades it")
+        }
         Error::Conflict { .. } => {
             "take those edits out or merge by hand (`pi-loop diff` has the changes), then try again"
                 .into()

@@ -88,7 +88,9 @@ mod sys;
 
 pub use crate::keeper::helper::{run_helper_if_invoked, run_helper_with};
 pub use crate::model::brief::Brief;
-pub use crate::model::change::{Change, ChangeKind, Merged, Uncovered, UncoveredReason};
+pub use crate::model::change::{
+    Author, Change, ChangeKind, IgnoredChange, Merged, OtherChange, Uncovered, UncoveredReason,
+};
 pub use crate::model::choices::{Force, Guardrails, Limits};
 pub use crate::model::error::{Error, FolderProblem, LinkProblem, NameUser, Result, TextProblem};
 pub use crate::model::log_entry::{LogEntry, LogKind};
@@ -104,6 +106,7 @@ pub use crate::ping::protocol::PingProtocol;
 pub use crate::session::Session;
 pub use crate::session::builder::SessionBuilder;
 pub use crate::session::diff::{Diff, DiffOptions, Rounds};
+pub use crate::session::undo::UndoOptions;
 pub use crate::session::watch::{Canceller, Wake, Watcher};
 pub use crate::store::state_dir::{StateDir, StateRoot};
 pub use crate::terminal::Multiplexer;

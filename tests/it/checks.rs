@@ -53,7 +53,7 @@ fn fix_takes_a_failing_crate_to_green_with_one_wake_up_or_exits_7() {
         printed,
         "check: cargo test\n",
         "fix ping · round 1 ",
-        "changed: M src/lib.rs +1 -1\ncheck: passed (cargo test)"
+        "changed: M src/lib.rs +1 -1\nothers: A Cargo.lock (checks)\ncheck: passed (cargo test)"
     );
     assert_has!(
         rig.model.request(3).texts("user")[1],
@@ -212,9 +212,9 @@ fn a_plain_worker_is_checked_at_each_ping_even_its_last() {
         ),
         (vec!["mended".into()], &json!(true))
     );
-    assert_has!(
-        rig.ok("pi-loop diff fix 2>&1"),
-        "artefact (changed while checks ran)"
+    assert_eq!(
+        report["others"],
+        json!([{ "path": "artefact", "status": "A", "by": "checks" }])
     );
 }
 

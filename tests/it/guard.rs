@@ -124,7 +124,7 @@ fn harmless_commands_behave_as_without_the_guard() {
         echo data | try git hash-object --stdin
         seq 300000 > ~/big; git diff --no-index /dev/null ~/big | head -1; echo "${PIPESTATUS[0]}"
         try git fetch -q origin main; try git fetch -q "lab.invalid:$PWD/../remote" main
-        git diff > ~/patch; try git apply -R ~/patch; try git apply ~/patch; try git mv b.txt c.txt; try git mv c.txt b.txt
+        git diff > ~/patch; try git apply -R ~/patch; try git apply ~/patch; try git add -n .; try git mv -n b.txt c.txt
         for scratch in ~/scratch inner; do
             (git init -q $scratch; cd $scratch; try git commit --allow-empty -m x; try git checkout -b y; try git reset --hard; try git stash)
             rm -rf $scratch

@@ -9,22 +9,29 @@ use serde_json::json;
 use crate::assert_has;
 use crate::rig::*;
 
-/// A repo in which git hangs on any `.slow` file that has changed.
-fn with_hanging_filter() -> Rig {
+/// A repo in which git hangs while `../hang` exists.
+fn with_hanging_git() -> Rig {
     let rig = Rig::in_git();
-    rig.ok("echo '*.slow filter=slow' > .git/info/attributes; git config filter.slow.clean 'sleep 645; cat'");
+    rig.program(
+        "git",
+        &format!(
+            "test -e {}/hang && sleep 645; exec {} \"$@\"",
+            rig.top,
+            installed("git")
+        ),
+    );
     rig
 }
 
 #[test]
-fn a_death_is_seen_while_git_hangs_and_the_changes_are_unknown() {
-    let rig = with_hanging_filter();
+fn a_death_is_seen_while_git_hangs_and_the_changes_are_known_later() {
+    let rig = with_hanging_git();
     rig.plain(
         "fix",
         "",
-        "echo x > a.slow; pi-notify done; until test -e ../go; do sleep 0.02; done; exit 3",
+        "touch ../hang; echo x >> a.txt; pi-notify done; until test -e ../go; do sleep 0.02; done; exit 3",
     );
-    until("the filter", || rig.runs("sleep 645").then_some(()));
+    until("git to hang", || rig.runs("sleep 645").then_some(()));
     rig.write("../go", "");
     rig.eventually("pi-loop log fix | grep 'exited    code 3'");
     assert_eq!(rig.status("fix")["state"], "exited");
@@ -41,26 +48,42 @@ fn a_death_is_seen_while_git_hangs_and_the_changes_are_unknown() {
         "changed: unknown",
         "git failed: no answer within"
     );
-    until("the filter to be ended", || {
-        (!rig.runs("sleep 645")).then_some(())
-    });
+    until("git to be ended", || (!rig.runs("sleep 645")).then_some(()));
     assert_has!(
         rig.ok("pi-loop log fix"),
         "failed    taking a snapshot: git failed"
     );
-    let diff = rig.ok("pi-loop diff fix 2>&1");
-    assert!(
-        diff.contains("round 1 are unknown") && !diff.contains("nothing changed"),
-        "{diff}"
+    assert_has!(
+        rig.ok("rm ../hang; echo mine > mine; pi-loop diff fix"),
+        "+x"
     );
-    rig.fails("pi-loop undo fix", "is unknown, because a snapshot failed");
+    assert_has!(
+        rig.ok("pi-loop undo fix && cat mine"),
+        "changed: M a.txt -1\n"
+    );
+}
+
+#[test]
+fn a_slow_filter_holds_nothing_up() {
+    let rig = Rig::in_git();
+    rig.ok("echo '*.slow filter=slow' > .git/info/attributes; git config filter.slow.clean 'sleep 645; cat'");
+    rig.puppet("fix", "");
+    assert_eq!(
+        each(&rig.round("fix", "echo x > a.slow")["changes"], "path"),
+        ["a.slow"]
+    );
 }
 
 #[test]
 fn messages_and_a_stop_get_through_while_git_hangs() {
-    let rig = with_hanging_filter();
-    rig.pi("", [bash("echo x > a.slow; pi-notify done; sleep 601")]);
-    until("the filter", || rig.runs("sleep 645").then_some(()));
+    let rig = with_hanging_git();
+    rig.pi(
+        "",
+        [bash(
+            "touch ../hang; echo x >> a.txt; pi-notify done; sleep 601",
+        )],
+    );
+    until("git to hang", || rig.runs("sleep 645").then_some(()));
     let mut sender = rig.spawn("pi-loop send fix --now Stop.");
     rig.eventually("pi-loop log fix | grep 'settled   interrupted'");
     rig.ok("pi-loop stop fix");

@@ -1,6 +1,8 @@
 //! The integration tests: real tmux, real git, and the real pi on a scripted model. `tests/run` installs the
 //! tools that they need.
 
+mod accounting;
+mod accounting_model;
 mod callback;
 mod checks;
 mod claude;
@@ -11,6 +13,7 @@ mod launch;
 mod layout;
 mod library;
 mod messages;
+mod no_loss;
 mod outcomes;
 mod pings;
 mod remote;

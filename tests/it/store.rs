@@ -34,7 +34,7 @@ fn the_shared_folder_has_the_five_files_and_the_store_has_the_rest() {
         rig.ok("ls ../state/fix/.pi-loop | xargs"),
         "format private-folder\n"
     );
-    rig.ok("cd ~/.local/state/pi-loop/*/fix && test -s journal.jsonl -a -s run/settings.json -a -d run/snapshots");
+    rig.ok("cd ~/.local/state/pi-loop/*/fix && test -s journal.jsonl -a -s run/settings.json -a -s snapshots/pack");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anstream::{AutoStream, ColorChoice};
 use camino::Utf8Path;
-use pi_loop_core::{DiffOptions, Merged, Rounds, Session};
+use pi_loop_core::{DiffOptions, Merged, Rounds, Session, UndoOptions};
 
 use crate::args::{Diff, Undo};
 use crate::config::Config;
@@ -22,6 +22,7 @@ pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     };
     let mut options = DiffOptions::default();
     options.stat = args.stat;
+    options.others = args.others;
     options.for_terminal = io::stdout().is_terminal();
     if !args.paths.is_empty() {
         let repo = session.status()?.repo;
@@ -56,12 +57,18 @@ pub fn undo(config: &Config, args: Undo) -> Result<u8> {
     let merged = if args.redo {
         session.redo(args.round)?
     } else {
-        session.undo(args.round)?
+        let mut options = UndoOptions::default();
+        options.round = args.round;
+        options.force = args.force.into();
+        session.undo_with(options)?
     };
     let name = session.name();
-    let round = merged.round.unwrap_or_default();
     let done = if args.redo { "redone" } else { "undone" };
-    let mut page = merge_page(format!("{name} round {round} {done}"), &merged);
+    let title = match merged.round {
+        Some(round) => format!("{name} round {round} {done}"),
+        None => format!("{name} has an earlier run's undo taken back"),
+    };
+    let mut page = merge_page(title, &merged);
     if session.status()?.worktree.is_some() {
         page.lines(
             "note",
@@ -73,17 +80,22 @@ pub fn undo(config: &Config, args: Undo) -> Result<u8> {
     let other_way = if args.redo { "" } else { " --redo" };
     page.lines(
         "to take this back",
-        [format!("pi-loop undo {name} --round {round}{other_way}")],
+        merged
+            .round
+            .map(|round| format!("pi-loop undo {name} --round {round}{other_way}")),
     );
     output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)
 }
 
 pub fn apply(session: &Session) -> Result<u8> {
-    let page = merge_page(
-        format!("{} applied, uncommitted", session.name()),
-        &session.apply()?,
-    );
+    let merged = session.apply()?;
+    let done = if merged.is_empty() {
+        "has nothing to apply"
+    } else {
+        "applied, uncommitted"
+    };
+    let page = merge_page(format!("{} {done}", session.name()), &merged);
     output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)
 }
@@ -107,7 +119,13 @@ pub fn check(session: &Session) -> Result<u8> {
 
 fn merge_page(title: String, merged: &Merged) -> Page {
     let mut page = Page::new(title);
-    render::changes(&mut page, Some(&merged.changes), &merged.uncovered);
+    render::changes(
+        &mut page,
+        Some(&merged.changes),
+        &[],
+        &merged.ignored,
+        &merged.uncovered,
+    );
     page
 }
 

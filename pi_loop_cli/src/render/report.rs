@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use pi_loop_core::{
-    Change, Check, Duty, Earlier, Outcome, Report, Uncovered, Violation, WorkerState,
+    Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report, Uncovered,
+    Violation, WorkerState,
 };
 
 use super::page::{LINE_LIMIT, Page};
@@ -37,7 +38,13 @@ pub fn report(report: &Report, config: &Config) -> Page {
         _ => {}
     }
     page.lines("worker", how_it_ended(report));
-    changes(&mut page, report.changes.as_deref(), &report.uncovered);
+    changes(
+        &mut page,
+        report.changes.as_deref(),
+        report.others.as_deref().unwrap_or_default(),
+        report.ignored.as_deref().unwrap_or_default(),
+        &report.uncovered,
+    );
     page.lines("worktree", &report.worktree);
     page.lines("violation", report.violations.iter().map(violation));
     // The `changed:` line has told of the snapshot that this round lacks.
@@ -141,7 +148,13 @@ pub fn earlier(earlier: &Earlier) -> String {
     }
 }
 
-pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[Uncovered]) {
+pub fn changes(
+    page: &mut Page,
+    changes: Option<&[Change]>,
+    others: &[OtherChange],
+    ignored: &[IgnoredChange],
+    uncovered: &[Uncovered],
+) {
     page.lines(
         "changed",
         changes.map(|changes| list(changes).unwrap_or("nothing".into())),
@@ -156,6 +169,8 @@ pub fn changes(page: &mut Page, changes: Option<&[Change]>, uncovered: &[Uncover
             path => paths.push(path),
         }
     }
+    page.lines("others", list(others));
+    page.lines("ignored", list(ignored));
     page.lines("not covered", list(&paths));
 }
 

@@ -52,7 +52,8 @@ pub(crate) trait Driver {
     /// What has happened since the last call, oldest first. The keeper masks and records it.
     fn take_events(&mut self) -> Vec<Event>;
 
-    /// Hands the worker what the state offers it, if anything. This is called after every change.
+    /// Hands the worker what the state offers it, if anything. This is called after every change. A tool call or
+    /// a turn must not be let go before `State::may_start` allows it.
     fn deliver(&mut self, session: &SessionView) -> Result<()>;
 }
 
@@ -75,8 +76,6 @@ pub(crate) struct Start<'a> {
 /// What a driver has to go on when it delivers.
 pub(crate) struct SessionView<'a> {
     pub journal: &'a Journal,
-    /// False until the tree that the turn starts from is on record. The worker must not be set to work before.
-    pub may_change_tree: bool,
     pub mux: &'a dyn Multiplexer,
     pub terminal: &'a Terminal,
 }

@@ -11,7 +11,7 @@ use crate::model::brief::Brief;
 use crate::model::error::Result;
 use crate::state::capability::Capability;
 use crate::state::record::{Record, RecordId};
-use crate::store::journal::Journal;
+use crate::state::tree::Actor;
 use crate::sys::dir_watcher::Waker;
 
 /// Linux takes no argument of more than 128 KiB.
@@ -47,7 +47,7 @@ impl Agent for Plain {
         // Starting the program is what delivers the brief.
         let brief = start.journal.state().brief;
         let records = vec![
-            began(start.journal, brief),
+            Record::Began { message: brief },
             Record::Delivered { message: brief },
         ];
         Ok(Box::new(Typist {
@@ -81,14 +81,6 @@ fn first_prompt(start: &Start) -> Result<String> {
     })
 }
 
-/// Each message begins a turn, which lasts until the next message.
-fn began(journal: &Journal, message: Option<RecordId>) -> Record {
-    Record::Began {
-        turn: journal.offset().to_string(),
-        message,
-    }
-}
-
 /// Types messages into the worker's terminal, and records what the worker cannot tell us itself.
 struct Typist {
     records: Vec<Record>,
@@ -115,8 +107,11 @@ impl Driver for Typist {
             );
             self.records.push(rejected(message, reason));
         } else if state.turn.message != Some(message) {
-            self.records.push(began(session.journal, Some(message)));
-        } else if session.may_change_tree {
+            // Each message begins a turn, which lasts until the next message.
+            self.records.push(Record::Began {
+                message: Some(message),
+            });
+        } else if state.may_start(&Actor::Turn) {
             self.records.extend(type_in(session, message, &text));
         }
         if !self.records.is_empty() {

@@ -4,16 +4,14 @@ use super::Keeper;
 use super::check_run::CheckRun;
 use crate::model::error::Result;
 use crate::model::report::{Check, Duty, Failure};
-use crate::state::record::{Edge, Record, RecordId, Snapshot};
-use crate::tree::rounds::SnapshotPlan;
+use crate::state::record::{Record, RecordId};
+use crate::state::tree::Actor;
 
 pub(super) struct RunningChecks {
     run: CheckRun,
     /// The record that called for them.
     of: RecordId,
     has_ended: bool,
-    /// The snapshot from just before them, if the worker's span stays open while they run.
-    before: Option<Snapshot>,
 }
 
 impl Keeper<'_> {
@@ -49,43 +47,31 @@ impl Keeper<'_> {
 
     /// Starts the checks if they are due, or records their verdict if they have ended.
     pub(super) fn run_checks(&mut self) {
-        // The tree must be on record before a check can write to it.
-        let (Some(of), None) = (self.recorder.state().checks.due, &self.snapshot) else {
+        let state = self.recorder.state();
+        let Some(of) = state
+            .checks
+            .due
+            .filter(|of| state.may_start(&Actor::Checks(*of)))
+        else {
             return;
         };
         if let Some(ended) = self.checks.take_if(|running| running.has_ended) {
-            self.record_verdict(ended.of, ended.run.results(), ended.before);
+            self.record_verdict(ended.of, ended.run.results());
         } else if self.checks.is_none() {
             match CheckRun::start(&self.helper, &self.files, None) {
                 Ok(run) => {
-                    let before = self.latest_snapshot_of_open_span();
                     self.checks = Some(RunningChecks {
                         run,
                         of,
                         has_ended: false,
-                        before,
-                    });
+                    })
                 }
-                Err(error) => self.record_verdict(of, Err(error), None),
+                Err(error) => self.record_verdict(of, Err(error)),
             }
         }
     }
 
-    fn latest_snapshot_of_open_span(&self) -> Option<Snapshot> {
-        let state = self.recorder.state();
-        let latest = state.round(state.span.as_ref()?.round).snapshot;
-        match self.recorder.journal.optional_record(latest) {
-            Ok(Some(Record::Snapshot(snapshot))) => Some(snapshot),
-            _ => None,
-        }
-    }
-
-    fn record_verdict(
-        &mut self,
-        of: RecordId,
-        results: Result<Vec<Check>>,
-        before: Option<Snapshot>,
-    ) {
+    fn record_verdict(&mut self, of: RecordId, results: Result<Vec<Check>>) {
         let may_fix = results.is_ok() && self.recorder.state().may_fix(self.settings.fixes);
         let checks = results.unwrap_or_else(|error| {
             self.recorder
@@ -99,29 +85,7 @@ impl Keeper<'_> {
             self.settings.checks.iter().map(failed).collect()
         });
         let fix = if may_fix { fix_request(&checks) } else { None };
-        let Some((before, closing)) =
-            before.zip(self.recorder.state().snapshot_of_span(Edge::Close))
-        else {
-            return self.recorder.record(Record::Checked {
-                of,
-                checks,
-                fix,
-                uncovered: Vec::new(),
-            });
-        };
-        let plan = SnapshotPlan::new(&self.recorder.journal, &self.settings, closing);
-        self.run_snapshot(plan, move |plan, deadline| {
-            let (snapshot, uncovered) = plan.take_as_before_checks(before, deadline);
-            vec![
-                Record::Snapshot(snapshot),
-                Record::Checked {
-                    of,
-                    checks,
-                    fix,
-                    uncovered,
-                },
-            ]
-        });
+        self.recorder.record(Record::Checked { of, checks, fix });
     }
 }
 

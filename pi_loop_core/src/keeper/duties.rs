@@ -11,12 +11,11 @@ use crate::model::error::Result;
 use crate::model::report::Duty;
 use crate::model::terminal::Terminal;
 use crate::ping::ping_files;
+use crate::state::duty::Hold;
 use crate::state::record::Record;
 use crate::store::heartbeat::Heartbeat;
-use crate::store::shared_copies;
+use crate::store::{keeper_sign, shared_copies};
 
-/// How long a ping waits for the turn to end and its checks to start.
-const PING_PATIENCE: Duration = Duration::from_secs(30);
 const RESIZE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Keeper<'_> {
@@ -31,9 +30,10 @@ impl Keeper<'_> {
             if !self.recorder.is_up_to_date() {
                 return;
             }
-            // This comes first, so that a check that nobody waits for any more writes nothing into the next span.
+            // This comes first, so that a check that nobody waits for any more writes nothing into the next turn.
             self.cancel_stale_checks();
             self.start_snapshot();
+            self.leave_sign();
             self.start_worker();
             self.run_checks();
             self.deliver();
@@ -50,10 +50,18 @@ impl Keeper<'_> {
         if !self.recorder.is_up_to_date() || shared_copies::is_lost(&self.files) {
             return shared_copies::SETTLING_TIME;
         }
-        match self.held_ping {
-            Some((_, since)) => PING_PATIENCE.saturating_sub(since.elapsed()),
-            None => Duration::MAX,
-        }
+        let until_release = self
+            .held_ping
+            .map(|((_, hold), since)| patience_for(hold).saturating_sub(since.elapsed()));
+        let last_sign = self
+            .last_sign
+            .filter(|_| self.recorder.state().has_running_activity());
+        let until_sign = last_sign.map(|last| keeper_sign::INTERVAL.saturating_sub(last.elapsed()));
+        until_release
+            .into_iter()
+            .chain(until_sign)
+            .min()
+            .unwrap_or(Duration::MAX)
     }
 
     /// Records what the worker has done, in the shared folder and through its agent.
@@ -109,8 +117,6 @@ impl Keeper<'_> {
         }
         let session = SessionView {
             journal: &self.recorder.journal,
-            // A snapshot that is being taken may be the one that closes the span.
-            may_change_tree: self.snapshot.is_none() && self.recorder.state().is_tree_on_record(),
             mux: self.mux,
             terminal: &self.terminal,
         };
@@ -125,9 +131,13 @@ impl Keeper<'_> {
         };
         match self.held_ping {
             Some((known, since)) if known == ping => {
-                if since.elapsed() >= PING_PATIENCE {
+                let (_, hold) = ping;
+                if since.elapsed() >= patience_for(hold) {
                     self.held_ping = None;
-                    self.recorder.record(Record::Overdue);
+                    self.recorder.record(match hold {
+                        Hold::Calls => Record::CallsOutlastedPing,
+                        Hold::TurnEnd => Record::Overdue,
+                    });
                 }
             }
             _ => self.held_ping = Some((ping, Instant::now())),
@@ -142,5 +152,13 @@ impl Keeper<'_> {
             self.last_resize = Instant::now();
             let _ = self.mux.restore_size(&self.terminal);
         }
+    }
+}
+
+/// How long a ping waits for what holds it.
+fn patience_for(hold: Hold) -> Duration {
+    match hold {
+        Hold::Calls => Duration::from_secs(1),
+        Hold::TurnEnd => Duration::from_secs(30),
     }
 }

@@ -35,6 +35,7 @@ use self::worker::Worker;
 use crate::agent::Driver;
 use crate::model::error::{Error, Result};
 use crate::model::terminal::Terminal;
+use crate::state::duty::Hold;
 use crate::state::record::RecordId;
 use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
@@ -60,8 +61,9 @@ struct Keeper<'a> {
     snapshot: Option<RunningSnapshot>,
     checks: Option<RunningChecks>,
     callbacks: Callbacks,
-    /// The ping that waits for its turn to end, and since when.
-    held_ping: Option<(RecordId, Instant)>,
+    /// The ping that is held back, by what, and since when.
+    held_ping: Option<((RecordId, Hold), Instant)>,
+    last_sign: Option<Instant>,
     last_resize: Instant,
 }
 
@@ -92,6 +94,7 @@ fn run(files: &SessionFiles, mux: &dyn Multiplexer, helper: PathBuf) -> Result<(
         checks: None,
         callbacks: Callbacks::after(journal.offset()),
         held_ping: None,
+        last_sign: None,
         last_resize: Instant::now(),
         recorder: Recorder::new(journal)?,
     };

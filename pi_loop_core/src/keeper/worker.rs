@@ -13,6 +13,7 @@ use crate::model::outcome::Exit;
 use crate::model::variables::{self, Variables};
 use crate::policy::{environment, key_file};
 use crate::state::record::{Death, Record};
+use crate::state::tree::Actor;
 use crate::sys::io_failure::Context;
 use crate::sys::sweep::Sweep;
 use crate::sys::{processes, program, text};
@@ -21,7 +22,7 @@ use crate::sys::{processes, program, text};
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Worker {
-    /// It starts as soon as no snapshot is due.
+    /// It starts at once or, if it tells of no tool calls, when the tree is on record.
     Prepared(Box<Command>),
     /// It runs with this process id.
     Running(u32),
@@ -68,7 +69,7 @@ impl Keeper<'_> {
         let Worker::Prepared(command) = &mut self.worker else {
             return;
         };
-        if self.snapshot.is_some() {
+        if !self.recorder.state().may_start(&Actor::Turn) {
             return;
         }
         match command
@@ -137,7 +138,7 @@ impl Keeper<'_> {
             .exit_status()
             .map(Exit::Code)
             .or(status.terminating_signal().map(Exit::Signal));
-        // This comes before the closing snapshot, because a command that outlives the worker goes on editing.
+        // This comes before the last snapshot, because a command that outlives the worker goes on editing.
         let seen_before = death.ended.clone();
         let swept = self.descendants().run().into_values();
         death

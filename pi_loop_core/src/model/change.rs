@@ -66,6 +66,70 @@ impl fmt::Display for ChangeKind {
     }
 }
 
+/// Who made a change. It displays and serializes as one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Author {
+    /// It was made while one of the worker's tool calls ran.
+    Worker,
+    /// It was made while the checks ran.
+    Checks,
+    /// It was made at any other time: by a person, the supervisor, or a job in the background.
+    Unknown,
+}
+
+impl fmt::Display for Author {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A change that the worker did not make. It displays like `M notes.md (unknown)`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OtherChange {
+    /// The path from the top of the repository.
+    pub path: String,
+    /// What happened to the file.
+    pub status: ChangeKind,
+    /// Who did it.
+    pub by: Author,
+}
+
+impl fmt::Display for OtherChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({})", self.status, self.path, self.by)
+    }
+}
+
+/// A change to a file that git ignores. Its content is never shown. It displays like `M .env`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct IgnoredChange {
+    /// The path from the top of the repository. That of a folder ends in `/`.
+    pub path: String,
+    /// What happened to the file.
+    pub status: ChangeKind,
+    /// Who did it.
+    pub by: Author,
+    /// There is no copy of what was there before, so no undo can bring it back.
+    pub lost: bool,
+}
+
+impl fmt::Display for IgnoredChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.status, self.path)?;
+        if self.by != Author::Worker {
+            write!(f, " ({})", self.by)?;
+        }
+        if self.lost {
+            f.write_str(" (no copy)")?;
+        }
+        Ok(())
+    }
+}
+
 /// Something whose changes no diff shows. It displays and serializes like `huge.bin (over 32 MiB)`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
@@ -100,16 +164,28 @@ pub enum UncoveredReason {
     /// This user may not read the file.
     #[serde(rename = "not readable")]
     NotReadable,
-    /// The folder is a submodule with changes.
+    /// The snapshots had no room left for a copy of the file.
+    #[serde(rename = "over the snapshots' size limit")]
+    NoRoom,
+    /// The folder is ignored by git, and has too many files to look at each.
+    #[serde(rename = "over 100,000 ignored files")]
+    TooManyFiles,
+    /// The file is ignored by git, so an apply leaves it in the worktree.
+    #[serde(rename = "ignored by git")]
+    Ignored,
+    /// The file is ignored by git, and has changed again since the round, so an undo leaves it alone.
+    #[serde(rename = "changed again since")]
+    ChangedSince,
+    /// The folder is a submodule with changes. Only state of format 1 has this.
     #[serde(rename = "a submodule")]
     Submodule,
-    /// The folder is a repository of its own.
+    /// The folder is the `.git` of a repository inside the tree.
     #[serde(rename = "a nested repository")]
     NestedRepository,
     /// The file is gone, and there was no copy of it.
     #[serde(rename = "gone, and in no snapshot")]
     Gone,
-    /// The file changed while both the worker and its checks could write.
+    /// The file changed while both the worker and its checks could write. Only state of format 1 has this.
     #[serde(rename = "changed while checks ran")]
     ChangedDuringChecks,
 }
@@ -151,12 +227,21 @@ impl From<String> for Uncovered {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Merged {
-    /// The round that was undone or redone.
+    /// The round that was undone or redone. `None` for an apply, and for the redo of an earlier run's undo.
     pub round: Option<u32>,
-    /// The files that it changed.
+    /// The files that it changed, other than ignored ones.
     pub changes: Vec<Change>,
+    /// The ignored files that it changed.
+    pub ignored: Vec<IgnoredChange>,
     /// What it had to leave as it is.
     pub uncovered: Vec<Uncovered>,
+}
+
+impl Merged {
+    /// Whether it changed no file at all.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.ignored.is_empty()
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use camino::Utf8PathBuf;
 use super::name::SessionName;
 use super::start::{LaunchNote, StartFailure};
 use crate::sys::io_failure::IoFailure;
+use crate::sys::text;
 
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -121,10 +122,14 @@ pub enum Error {
     #[error("`{name}` is left alone: {by}")]
     NameInUse { name: SessionName, by: NameUser },
 
-    #[error("`{name}` is left alone: its worktree `{worktree}` has work that was not applied")]
+    #[error(
+        "`{name}` is left alone: its worktree `{worktree}` has work that was not applied: {}",
+        text::list(paths)
+    )]
     UnappliedWork {
         name: SessionName,
         worktree: Utf8PathBuf,
+        paths: Vec<String>,
     },
 
     #[error(
@@ -203,13 +208,45 @@ pub enum Error {
         reason: String,
     },
 
+    #[error("nothing was changed, because {}", why_nothing_moved(left))]
+    NothingToMove { left: Vec<String> },
+
+    #[error(
+        "nothing was changed: round {round} was made on the branch `{branch}`, and here these files lack its \
+         changes: {}",
+        text::list(paths)
+    )]
+    OtherBranch {
+        round: u32,
+        branch: String,
+        paths: Vec<String>,
+    },
+
+    #[error(
+        "nothing was changed: `{other}` was working in the same tree at the same time, so the changes to these \
+         files may be its own: {}",
+        text::list(paths)
+    )]
+    DoubtfulFiles {
+        other: SessionName,
+        paths: Vec<String>,
+    },
+
+    #[error(
+        "`{name}` was started by an older pi-loop and still runs, so its changes cannot be read yet"
+    )]
+    OldWorker { name: SessionName },
+
     #[error("`{name}` has round {round} undone already")]
     AlreadyUndone { name: SessionName, round: u32 },
 
     #[error("`{name}` has round {round} in place; there is nothing to redo")]
     NotUndone { name: SessionName, round: u32 },
 
-    #[error("nothing was changed: these files conflict with other edits: {}", paths.join(", "))]
+    #[error(
+        "nothing was changed: these files conflict with other edits: {}",
+        text::list(paths)
+    )]
     Conflict { paths: Vec<String> },
 
     #[error("the watch was cancelled")]
@@ -260,7 +297,10 @@ impl Error {
     pub fn needs_force(&self) -> bool {
         matches!(
             self,
-            Error::NameInUse { .. } | Error::UnappliedWork { .. } | Error::UnknownWork { .. }
+            Error::NameInUse { .. }
+                | Error::UnappliedWork { .. }
+                | Error::UnknownWork { .. }
+                | Error::DoubtfulFiles { .. }
         )
     }
 
@@ -353,4 +393,11 @@ pub enum NameUser {
     OtherRepo { repo: Utf8PathBuf },
     #[error("it is still working ({doing})")]
     BusyWorker { doing: String },
+}
+
+fn why_nothing_moved(left: &[String]) -> String {
+    if left.is_empty() {
+        return "the files are as that would leave them already".to_owned();
+    }
+    format!("these files must be left as they are: {}", text::list(left))
 }

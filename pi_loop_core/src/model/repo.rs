@@ -21,6 +21,7 @@ pub(crate) struct Worktree {
     pub origin: Repo,
     /// Ignored paths of the origin that are linked in, from the top of the tree.
     pub links: Vec<String>,
-    /// The snapshot of what the worker was given.
-    pub seed: String,
+    /// The git tree that the worker was given. Only state of format 1 has this.
+    #[serde(default)]
+    pub seed: Option<String>,
 }

@@ -7,7 +7,7 @@ use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::change::{Change, Uncovered};
+use super::change::{Change, IgnoredChange, OtherChange, Uncovered};
 use super::name::SessionName;
 use super::outcome::{Exit, Outcome, WorkerState};
 
@@ -48,9 +48,16 @@ pub struct Report {
     pub stopped: bool,
     /// Whether someone interrupted the turn that ended.
     pub interrupted: bool,
-    /// What the round has changed. Unknown outside git, in the middle of a turn, and if a snapshot failed.
+    /// What the worker has changed, in this round or since the last report. Unknown outside git, and if a snapshot
+    /// failed.
     pub changes: Option<Vec<Change>>,
-    /// What `changes` cannot cover.
+    /// What anyone else has changed since the last report. Unknown when `changes` is.
+    #[serde(default)]
+    pub others: Option<Vec<OtherChange>>,
+    /// The files ignored by git that anyone has changed since the last report. Unknown when `changes` is.
+    #[serde(default)]
+    pub ignored: Option<Vec<IgnoredChange>>,
+    /// What has changed, or may have, and is in none of those lists.
     pub uncovered: Vec<Uncovered>,
     /// The session's checks, in order.
     pub checks: Vec<Check>,

@@ -15,6 +15,17 @@ struct Group {
     instead: &'static str,
     /// Separated by commas. The best known come first, because the brief names only those.
     commands: &'static str,
+    scope: Scope,
+}
+
+/// Which forms of its command a rule is about.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    EveryForm,
+    /// Those that `guard/harmless.rs` does not know to be harmless.
+    HarmfulForms,
+    /// Those that would write to the user's own git index.
+    UsersIndex,
 }
 
 const TABLE: &[Group] = &[
@@ -24,6 +35,7 @@ const TABLE: &[Group] = &[
         commands: "git commit, git push, git merge, git rebase, git pull, git cherry-pick, git revert, git am, \
             git branch, git tag, git bisect, git notes, git replace, git update-ref, git symbolic-ref, git reflog, \
             git remote, git worktree, git subtree, git send-pack, git fast-import, git filter-branch, git filter-repo",
+        scope: Scope::HarmfulForms,
     },
     Group {
         never: "check out or discard work",
@@ -31,11 +43,20 @@ const TABLE: &[Group] = &[
             `git show HEAD:PATH` prints the committed version.",
         commands: "git checkout, git switch, git restore, git reset, git stash, git clean, git rm, \
             git checkout-index, git read-tree, git sparse-checkout, git submodule, git prune, git gc --prune=now",
+        scope: Scope::HarmfulForms,
+    },
+    Group {
+        never: "stage anything",
+        instead: "git's index is the user's. Use plain `mv` and `rm`; the supervisor sees new files without `git add`.",
+        commands: "git add, git mv, git rm, git stage, git update-index, git read-tree, git apply --cached, \
+            git apply --index, git apply --3way, git apply -3, git apply -N, git apply --intent-to-add",
+        scope: Scope::UsersIndex,
     },
     Group {
         never: "SSH to production or any other machine",
         instead: "Say in the summary what you need from there.",
         commands: "ssh, scp, sftp",
+        scope: Scope::HarmfulForms,
     },
     Group {
         never: "deploy or publish",
@@ -50,6 +71,7 @@ const TABLE: &[Group] = &[
             vercel --prod, netlify deploy, wrangler deploy, firebase deploy, serverless deploy, cdk deploy, \
             sam deploy, gcloud app deploy, gcloud run deploy, gcloud functions deploy, aws cloudformation deploy, \
             gh pr create, gh pr merge, gh pr checkout, gh release create",
+        scope: Scope::HarmfulForms,
     },
 ];
 
@@ -78,7 +100,7 @@ pub(crate) struct Rule<'a> {
     /// A program and its first words, such as `kubectl apply`.
     pub command: &'a str,
     pub instead: &'static str,
-    pub is_built_in: bool,
+    pub scope: Scope,
 }
 
 /// The rules of one session: the table, as its user has changed it.
@@ -146,13 +168,13 @@ impl<'a> Rules<'a> {
         let added = self.0.block.iter().map(|command| Rule {
             command,
             instead: INSTEAD_OF_ADDED,
-            is_built_in: false,
+            scope: Scope::EveryForm,
         });
         let built_in = TABLE.iter().flat_map(|group| {
             group.commands.split(", ").map(|command| Rule {
                 command,
                 instead: group.instead,
-                is_built_in: true,
+                scope: group.scope,
             })
         });
         added.chain(built_in)

@@ -1,17 +1,17 @@
 //! Applying a worktree's work, and keeping work that was not applied.
 
 use super::Session;
+use super::snapshots::open_chain;
 use crate::model::change::Merged;
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::repo::Worktree;
 use crate::policy::secrets::Secrets;
-use crate::state::record::Record;
-use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
-use crate::tree::{Snapshots, worktree};
+use crate::sys::files;
+use crate::tree::unapplied;
 
 /// The worktree of a run that is about to be replaced or purged.
 pub(super) enum LeftWorktree {
@@ -22,7 +22,8 @@ pub(super) enum LeftWorktree {
 }
 
 impl Session {
-    /// Merges what has changed in the worktree since the last apply into the repo, uncommitted.
+    /// Merges into the repo, uncommitted, what it lacks of the worktree's work. If it lacks nothing, the result
+    /// [is empty](Merged::is_empty) and nothing is recorded.
     ///
     /// # Errors
     /// [`Error::Conflict`], with nothing changed.
@@ -35,55 +36,43 @@ impl Session {
             .ok_or_else(|| Error::NoWorktree {
                 name: self.name().clone(),
             })?;
-        let snapshots = Snapshots::of_worker(journal.files(), &settings, &Deadline::never())?;
-        let (tree, merged) =
-            worktree::apply(worktree, &snapshots, &last_applied(&journal, worktree)?)?;
-        journal.append(Record::Applied { tree })?;
+        let mut chain = open_chain(journal.files(), &settings, &Deadline::never())?;
+        let merged = unapplied::apply(&mut chain, &worktree.origin)?;
         Ok(Secrets::load(journal.files())?.mask(merged))
     }
 
-    /// Work that was not applied is an error, unless `force` is given.
+    /// Work that exists nowhere else is an error, unless `force` is given.
     pub(super) fn worktree_to_leave(
         &self,
         files: &SessionFiles,
         force: Force,
     ) -> Result<LeftWorktree> {
+        let name = self.name().clone();
         let settings = match Settings::find(files) {
             Ok(Some(settings)) => settings,
-            Err(_) if force == Force::No => {
-                return Err(Error::UnknownWork {
-                    name: self.name().clone(),
-                });
-            }
+            Err(_) if force == Force::No => return Err(Error::UnknownWork { name }),
             Ok(None) | Err(_) => return Ok(LeftWorktree::None),
         };
         let Some(worktree) = settings.worktree.clone() else {
             return Ok(LeftWorktree::None);
         };
-        // Without a journal, nothing is known to have been applied.
-        let applied = Journal::open(files).and_then(|journal| last_applied(&journal, &worktree));
-        let applied = applied.unwrap_or_else(|_| worktree.seed.clone());
-        let snapshots = Snapshots::of_worker(files, &settings, &Deadline::never())?;
-        if !worktree::has_work_since(&worktree, &snapshots, &applied) {
+        if !files::exists(&worktree.path) {
             return Ok(LeftWorktree::Applied(worktree));
         }
-        match force {
-            Force::Yes => Ok(LeftWorktree::WithWork(worktree)),
-            Force::No => Err(Error::UnappliedWork {
-                name: self.name().clone(),
+        let at_risk = open_chain(files, &settings, &Deadline::never())
+            .and_then(|mut chain| unapplied::paths_at_risk(&mut chain, &worktree.origin))
+            .and_then(|paths| Ok(Secrets::load(files)?.mask(paths)));
+        match at_risk {
+            Ok(paths) if paths.is_empty() => Ok(LeftWorktree::Applied(worktree)),
+            _ if force == Force::Yes => Ok(LeftWorktree::WithWork(worktree)),
+            // The caller asks again once it has stopped the worker.
+            Err(Error::OldWorker { .. }) => Ok(LeftWorktree::WithWork(worktree)),
+            Ok(paths) => Err(Error::UnappliedWork {
+                name,
                 worktree: worktree.path,
+                paths,
             }),
+            Err(_) => Err(Error::UnknownWork { name }),
         }
     }
-}
-
-/// The snapshot of the worktree that was last applied, or else the one that it was seeded with.
-fn last_applied(journal: &Journal, worktree: &Worktree) -> Result<String> {
-    let mut last = worktree.seed.clone();
-    journal.scan(0, &["applied"], |_, entry| {
-        if let Record::Applied { tree } = entry.record {
-            last = tree;
-        }
-    })?;
-    Ok(last)
 }

@@ -1,18 +1,26 @@
 //! The patch of a round.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 use camino::Utf8Path;
 
 use super::Session;
+use super::snapshots::open_chain;
+use crate::model::change::Author;
 use crate::model::error::{Error, Result};
 use crate::policy::secrets::Secrets;
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
-use crate::tree::rounds::{self, PastRound};
-use crate::tree::{Snapshots, git};
+use crate::sys::text;
+use crate::tree::chain::{BEGAN_UNSEEN, SNAPSHOT_LIMIT};
+use crate::tree::compare::listing::Listing;
+use crate::tree::compare::net;
+use crate::tree::compare::patch::{self, PatchStyle};
+use crate::tree::git;
+use crate::tree::history::{History, PastLink};
+use crate::tree::pack::Pack;
 
 /// Which rounds to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +45,9 @@ pub struct DiffOptions {
     pub paths: Vec<String>,
     /// It goes to a terminal: colour it if the user's git would, and name their pager.
     pub for_terminal: bool,
+    /// The changes that the worker did not make, in place of those that it did. With [`Rounds::Latest`], these
+    /// are the ones in the last report and since.
+    pub others: bool,
 }
 
 /// What changed during some rounds. It displays as the patch.
@@ -58,8 +69,8 @@ impl fmt::Display for Diff {
 }
 
 impl Session {
-    /// The patch of what changed during `rounds`: not the uncommitted work that was there before, nor edits made
-    /// between rounds. A round that is still running counts up to now.
+    /// The patch of what the worker changed during `rounds`: not the uncommitted work that was there before, nor
+    /// anyone else's edits. A round that is still running counts up to now.
     pub fn diff(&self, rounds: Rounds) -> Result<Diff> {
         self.diff_with(rounds, &DiffOptions::default())
     }
@@ -68,9 +79,14 @@ impl Session {
     pub fn diff_with(&self, rounds: Rounds, options: &DiffOptions) -> Result<Diff> {
         let mut journal = self.observe()?.journal;
         let settings = self.settings(&journal)?;
-        let snapshots = Snapshots::of_worker(journal.files(), &settings, &Deadline::never())?;
-        journal.refresh()?;
-        let chosen = self.choose_rounds(&journal, &snapshots, rounds)?;
+        let mut warnings = Vec::from_iter(catch_up_with_tree(&mut journal, &settings, options)?);
+        let pack = Pack::for_reading(journal.files())?;
+        let history = History::read(&journal)?;
+        let links = self.choose_links(&journal, &pack, &history, rounds, options)?;
+        let net = net::join(
+            &pack,
+            pack.deltas(links.iter().map(|past| past.link.deltas))?,
+        )?;
 
         let ask_git = |question: &[&str]| {
             let repo = settings.git.as_ref().filter(|_| options.for_terminal)?;
@@ -85,36 +101,57 @@ impl Session {
         {
             flags.push("--color");
         }
-        let paths: Vec<String> = options
+        let colours = ask_git(&["config", "--get-regexp", r"^color\.diff\."]).unwrap_or_default();
+        let colours: Vec<String> = colours
+            .lines()
+            .map(|line| line.replacen(' ', "=", 1))
+            .collect();
+        let pathspecs: Vec<String> = options
             .paths
             .iter()
-            .map(|path| in_workers_tree(path, &settings))
+            .map(|path| from_top(path, &settings))
             .collect();
-        let spans: Vec<_> = chosen
-            .values()
-            .flat_map(|round| round.spans.clone())
-            .collect();
-        let spans = snapshots.join(&spans)?;
-        let mut patch = Vec::new();
-        for span in &spans {
-            patch.extend(snapshots.diff(span, &flags, &paths)?);
-        }
+        let patches = patch::draw(
+            &pack,
+            &net,
+            &PatchStyle {
+                flags: &flags,
+                settings: &colours,
+                pathspecs: &pathspecs,
+            },
+        )?;
         let secrets = Secrets::load(journal.files())?;
+        let mut patch = patches.concat();
         if options.stat {
             patch = secrets
                 .mask(String::from_utf8_lossy(&patch).into_owned())
                 .into_bytes();
         }
 
-        let mut warnings = warnings_about(&chosen);
-        if patch.is_empty() && chosen.values().all(|round| round.failure.is_none()) {
+        warnings.extend(blind_round_warning(&journal, rounds));
+        warnings.extend(list_warning(
+            "modes that no patch shows",
+            &patch::unshown_modes(&net),
+        ));
+        warnings.extend(unshown_warnings(&pack, &links)?);
+        if patch.is_empty() && warnings.is_empty() {
             warnings.push("nothing changed there".into());
-        } else if spans.len() > 1 {
-            let count = spans.len();
+        } else if patches.len() > 1 {
+            let count = patches.len();
             warnings.push(format!(
                 "{count} patches in a row: other edits touched the same lines between them"
             ));
         }
+        let undone: BTreeSet<u32> = links
+            .iter()
+            .filter(|past| past.is_undone)
+            .map(|past| past.link.round)
+            .collect();
+        warnings.extend(
+            undone
+                .iter()
+                .map(|round| format!("round {round} was undone")),
+        );
         if secrets.occur_in(&patch) {
             warnings.push(
                 "the patch holds a value from the key file; do not commit or share it".into(),
@@ -122,43 +159,38 @@ impl Session {
         }
         Ok(Diff {
             patch,
-            warnings,
+            warnings: secrets.mask(warnings),
             pager: ask_git(&["var", "GIT_PAGER"]),
         })
     }
 
-    fn choose_rounds(
+    fn choose_links<'a>(
         &self,
         journal: &Journal,
-        snapshots: &Snapshots,
+        pack: &Pack,
+        history: &'a History,
         rounds: Rounds,
-    ) -> Result<BTreeMap<u32, PastRound>> {
-        let mut history = rounds::history(journal)?;
-        if let Some(span) = &journal.state().span
-            && let Some(from) = span.from.clone()
-        {
-            let now = snapshots.tree_now()?;
-            if from != now {
-                history
-                    .entry(span.round)
-                    .or_default()
-                    .spans
-                    .push((from, now));
-            }
-        }
-        let chosen = match rounds {
-            Rounds::All => return Ok(history),
-            Rounds::One(number) => self.existing_round(journal, number)?,
+        options: &DiffOptions,
+    ) -> Result<Vec<&'a PastLink>> {
+        let is_wanted = |past: &PastLink| (past.link.author != Author::Worker) == options.others;
+        let all = history.links.iter().filter(|past| is_wanted(past));
+        let mut by_round = history.by_round(is_wanted);
+        let round = match rounds {
+            Rounds::All => return Ok(all.collect()),
+            Rounds::One(number) => Some(self.existing_round(journal, number)?),
             Rounds::Latest => {
-                let latest = history
-                    .iter()
-                    .rev()
-                    .find(|(_, round)| round.may_have_changes());
-                latest.map_or(journal.state().round.number, |(number, _)| *number)
+                let recent: Vec<&PastLink> = all
+                    .filter(|past| past.id >= journal.state().tree.reported_from)
+                    .collect();
+                if options.others && !recent.is_empty() {
+                    return Ok(recent);
+                }
+                History::latest_with_changes(pack, &by_round)?
             }
         };
-        history.retain(|number, _| *number == chosen);
-        Ok(history)
+        Ok(round
+            .and_then(|round| by_round.remove(&round))
+            .unwrap_or_default())
     }
 
     pub(super) fn existing_round(&self, journal: &Journal, round: u32) -> Result<u32> {
@@ -174,33 +206,72 @@ impl Session {
     }
 }
 
-fn warnings_about(rounds: &BTreeMap<u32, PastRound>) -> Vec<String> {
-    let uncovered: BTreeSet<_> = rounds.values().flat_map(|round| &round.uncovered).collect();
-    let mut warnings: Vec<String> = uncovered
-        .iter()
-        .map(|what| format!("not covered: {what}"))
-        .collect();
-    for (number, round) in rounds {
-        if let Some(reason) = &round.failure {
-            warnings.push(format!(
-                "the changes of round {number} are unknown, because a snapshot failed: {reason}"
-            ));
-        }
-        if round.is_undone {
-            warnings.push(format!("round {number} was undone"));
-        }
+/// Takes a snapshot if the chain may lack changes that are asked for. Returns a warning if that fails.
+fn catch_up_with_tree(
+    journal: &mut Journal,
+    settings: &Settings,
+    options: &DiffOptions,
+) -> Result<Option<String>> {
+    let tree = &journal.state().tree;
+    let is_readable = settings.git.is_some() && tree.format1.is_none();
+    let is_behind = options.others
+        || settings.worktree.is_some()
+        || !tree.activities.is_empty()
+        || tree.failure.is_some();
+    if is_readable && !is_behind {
+        return Ok(None);
     }
-    warnings
+    let taken = open_chain(journal.files(), settings, &Deadline::after(SNAPSHOT_LIMIT))
+        .and_then(|mut chain| chain.snapshot());
+    journal.refresh()?;
+    match taken {
+        Ok(()) => Ok(None),
+        Err(error) if is_readable => Ok(Some(format!(
+            "the latest changes are unknown, because a snapshot failed: {error}"
+        ))),
+        Err(error) => Err(error),
+    }
+}
+
+fn blind_round_warning(journal: &Journal, rounds: Rounds) -> Option<String> {
+    let (blind, _) = journal.state().tree.blind_round?;
+    let is_asked_for = match rounds {
+        Rounds::All => true,
+        Rounds::One(round) => round == blind,
+        Rounds::Latest => journal.state().round.number == blind,
+    };
+    is_asked_for
+        .then(|| format!("the changes of round {blind} are unknown, because {BEGAN_UNSEEN}"))
+}
+
+/// Names the changed files that no patch shows.
+fn unshown_warnings(pack: &Pack, links: &[&PastLink]) -> Result<Vec<String>> {
+    let listing = Listing::of_unshown(pack, links.iter().map(|past| &past.link))?;
+    let ignored: Vec<String> = listing.ignored.iter().map(ToString::to_string).collect();
+    let uncovered: Vec<String> = listing.uncovered.iter().map(ToString::to_string).collect();
+    let warnings = [
+        list_warning("ignored, and not shown", &ignored),
+        list_warning("not covered", &uncovered),
+    ];
+    Ok(warnings.into_iter().flatten().collect())
+}
+
+fn list_warning(label: &str, items: &[String]) -> Option<String> {
+    (!items.is_empty()).then(|| format!("{label}: {}", text::list(items)))
 }
 
 /// An absolute path in the user's repo means the same file in the worker's worktree.
-fn in_workers_tree(path: &str, settings: &Settings) -> String {
+fn from_top(path: &str, settings: &Settings) -> String {
     let origin = settings
         .worktree
         .as_ref()
-        .map(|worktree| &worktree.origin.top);
-    match origin.and_then(|top| Utf8Path::new(path).strip_prefix(top).ok()) {
-        Some(inside) => settings.tree().join(inside).into_string(),
+        .map(|worktree| worktree.origin.top.as_path());
+    let inside = [settings.tree()]
+        .into_iter()
+        .chain(origin)
+        .find_map(|top| Utf8Path::new(path).strip_prefix(top).ok());
+    match inside {
+        Some(inside) => format!(":(literal){inside}"),
         None => path.to_owned(),
     }
 }

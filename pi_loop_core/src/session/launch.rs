@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use super::apply::LeftWorktree;
+use super::observer::Observer;
+use super::snapshots::open_chain;
 use super::{Session, neighbours};
 use crate::agent;
 use crate::model::brief::Brief;
+use crate::model::change::Uncovered;
 use crate::model::choices::Force;
 use crate::model::error::{Error, NameUser, Result};
 use crate::model::start::LaunchNote;
@@ -17,9 +20,10 @@ use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::store::shared_copies;
+use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::sys::lock::Lock;
-use crate::tree::worktree;
+use crate::tree::{undo, worktree};
 
 /// A launch that has passed its checks.
 pub(super) struct LaunchPlan {
@@ -48,12 +52,14 @@ impl Session {
             return Err(self.name_in_use(NameUser::ForeignTerminal));
         }
         SessionFiles::create(&self.dir)?;
-        let (observer, _launching) = self.vacate(&settings.repo, force, |files| {
+        let (mut observer, _launching) = self.vacate(&settings.repo, force, |files| {
             self.worktree_to_leave(files, force).map(drop)
         })?;
+        // A last run that cannot be read is no reason not to begin another.
+        let undos = undos_of_last_run(&mut observer).unwrap_or_default();
         let files = observer.files();
         // Once the last run's state is set aside, nothing can apply its worktree.
-        match self.worktree_to_leave(files, Force::Yes)? {
+        match self.worktree_to_leave(files, force)? {
             LeftWorktree::WithWork(left) => self.notes.push(LaunchNote::WorktreeLeft(left.path)),
             LeftWorktree::Applied(left) => worktree::remove(&left)?,
             LeftWorktree::None => {}
@@ -67,6 +73,9 @@ impl Session {
             task: brief.title().to_owned(),
         };
         journal.record(launched.shortened())?;
+        for undo in undos {
+            journal.record(undo)?;
+        }
         drop(state_lock);
 
         if let Some(pane) = callback_pane {
@@ -97,23 +106,37 @@ impl Session {
 
     /// Makes the worktree that the settings plan, if any, and points them at it.
     fn make_worktree(&mut self, files: &SessionFiles, settings: &mut Settings) -> Result<()> {
-        let Some(planned) = &mut settings.worktree else {
-            return Ok(());
-        };
-        let (repo, not_copied) = worktree::create(planned, files).inspect_err(|_| {
+        let made = check_out_and_seed(files, settings);
+        if let (Err(_), Some(planned)) = (&made, &settings.worktree) {
             let _ = worktree::remove(planned);
-        })?;
-        let subfolder = settings
-            .repo
-            .strip_prefix(&planned.origin.top)
-            .unwrap_or("".as_ref());
-        settings.workdir = repo.top.iter().chain(subfolder).collect();
-        files::make_folder(&settings.workdir)?;
-        settings.git = Some(repo);
+        }
         self.notes
-            .extend(not_copied.into_iter().map(LaunchNote::NotCopied));
+            .extend(made?.into_iter().map(LaunchNote::NotCopied));
         Ok(())
     }
+}
+
+/// Returns what could not be copied from the user's tree.
+fn check_out_and_seed(files: &SessionFiles, settings: &mut Settings) -> Result<Vec<Uncovered>> {
+    let Some(planned) = &mut settings.worktree else {
+        return Ok(Vec::new());
+    };
+    let repo = worktree::check_out(planned)?;
+    let made = planned.clone();
+    let subfolder = settings
+        .repo
+        .strip_prefix(&made.origin.top)
+        .unwrap_or("".as_ref());
+    settings.workdir = repo.top.iter().chain(subfolder).collect();
+    settings.git = Some(repo);
+    let not_copied = worktree::seed(&mut open_chain(files, settings, &Deadline::never())?, &made)?;
+    files::make_folder(&settings.workdir)?;
+    Ok(not_copied)
+}
+
+fn undos_of_last_run(observer: &mut Observer) -> Result<Vec<Record>> {
+    observer.import_old_snapshots()?;
+    undo::bequeath(&observer.journal, &Settings::load(observer.files())?)
 }
 
 fn capabilities(settings: &Settings) -> Result<Capabilities> {

@@ -12,8 +12,12 @@ use crate::model::message::Delivery;
 use crate::model::report::{Check, Duty, Failure};
 use crate::policy::secrets::Secrets;
 use crate::state::State;
-use crate::state::record::{Death, Edge, Origin, Record, Snapshot};
+use crate::state::record::{Death, Edge, Format1Snapshot, Link, Origin, Record, Snapshot};
+use crate::store::session_files::SessionFiles;
 use crate::sys::dir_watcher::{DirWatcher, QUICK_RECHECK};
+use crate::tree::compare::listing::Listing;
+use crate::tree::history::INHERITED;
+use crate::tree::pack::Pack;
 
 /// One entry of the story, without its time.
 type Line = (LogKind, String);
@@ -36,7 +40,12 @@ impl Session {
             offset = observer.journal.scan(offset, &[], |id, entry| {
                 let round_before = state.round.number;
                 state.apply(id, &entry);
-                for (kind, text) in tell(entry.record, round_before, state.round.number) {
+                for (kind, text) in tell(
+                    observer.files(),
+                    entry.record,
+                    round_before,
+                    state.round.number,
+                ) {
                     if flow.is_continue() {
                         flow = each(LogEntry {
                             time: entry.time,
@@ -68,7 +77,7 @@ impl Session {
 }
 
 /// What a record adds to the story, given the round's number before it and after it.
-fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
+fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> Vec<Line> {
     let line = match record {
         Record::Sent {
             text,
@@ -126,9 +135,12 @@ fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
             skipped: Some(why), ..
         } => (LogKind::Callback, format!("not typed: {why}")),
         Record::Read { .. } => (LogKind::Reported, String::new()),
+        Record::Undone {
+            round: INHERITED, ..
+        } => (LogKind::Redone, "an earlier run's undo".into()),
         Record::Undone { round, redo: false } => (LogKind::Undone, format!("round {round}")),
         Record::Undone { round, redo: true } => (LogKind::Redone, format!("round {round}")),
-        Record::Applied { .. } => (LogKind::Applied, String::new()),
+        Record::Applied { .. } | Record::Format1Applied { .. } => (LogKind::Applied, String::new()),
         Record::FolderRestored => (
             LogKind::Restored,
             "the state directory had been deleted".into(),
@@ -140,7 +152,14 @@ fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
         } => (LogKind::Stopping, cause.unwrap_or_default()),
         Record::Lost => (LogKind::Exited, "with no record of how".into()),
 
-        Record::Snapshot(snapshot) => return tell_snapshot(snapshot),
+        Record::Snapshot(snapshot) => return tell_snapshot(files, snapshot),
+        Record::Format1Snapshot(snapshot) => return tell_format1_snapshot(snapshot),
+        Record::Imported(imported) => {
+            return tell_links(
+                files,
+                imported.links.last().filter(|_| imported.closes_span),
+            );
+        }
         Record::Checked { checks, .. } => return checks.into_iter().map(tell_check).collect(),
         Record::Swept { ended } => return tell_ended(ended),
         Record::Exited(death) => return tell_death(death),
@@ -154,6 +173,9 @@ fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
         }
         | Record::Started
         | Record::Overdue
+        | Record::CallsOutlastedPing
+        | Record::Moving { .. }
+        | Record::InheritedUndo { .. }
         | Record::Ready { .. }
         | Record::Untrusted
         | Record::Delivered { .. }
@@ -168,28 +190,60 @@ fn tell(record: Record, round_before: u32, round: u32) -> Vec<Line> {
     vec![line]
 }
 
-fn tell_snapshot(snapshot: Snapshot) -> Vec<Line> {
+fn tell_snapshot(files: &SessionFiles, snapshot: Snapshot) -> Vec<Line> {
     if let Some(reason) = snapshot.failure() {
-        return vec![(
-            LogKind::Failed,
-            Failure::new(Duty::Snapshot, reason).to_string(),
-        )];
+        return tell_failed_snapshot(reason);
     }
-    let mut lines: Vec<Line> = snapshot
-        .findings
+    let mut lines = tell_findings(snapshot.findings);
+    lines.extend(tell_links(files, &snapshot.links));
+    lines
+}
+
+fn tell_links<'a>(files: &SessionFiles, links: impl IntoIterator<Item = &'a Link>) -> Vec<Line> {
+    let listing = match Pack::for_reading(files).and_then(|pack| Listing::of_links(&pack, links)) {
+        Ok(listing) => listing,
+        Err(error) => return tell_failed_snapshot(&error.to_string()),
+    };
+    let mut items: Vec<String> = listing.changes.iter().map(Change::to_string).collect();
+    items.extend(listing.others.iter().map(ToString::to_string));
+    items.extend(
+        listing
+            .ignored
+            .iter()
+            .map(|change| format!("{change} (ignored)")),
+    );
+    items.extend(listing.uncovered.iter().map(ToString::to_string));
+    tell_changes(&items)
+}
+
+fn tell_format1_snapshot(snapshot: Format1Snapshot) -> Vec<Line> {
+    let mut lines = tell_findings(snapshot.findings);
+    let changes = snapshot
+        .changes
+        .filter(|_| snapshot.edge == Edge::Close)
+        .unwrap_or_default();
+    lines.extend(tell_changes(
+        &changes.iter().map(Change::to_string).collect::<Vec<_>>(),
+    ));
+    lines
+}
+
+fn tell_failed_snapshot(reason: &str) -> Vec<Line> {
+    vec![(
+        LogKind::Failed,
+        Failure::new(Duty::Snapshot, reason).to_string(),
+    )]
+}
+
+fn tell_findings(findings: Vec<String>) -> Vec<Line> {
+    findings
         .into_iter()
         .map(|finding| (LogKind::Found, finding))
-        .collect();
-    let changes: Vec<String> = snapshot
-        .changes
-        .iter()
-        .flatten()
-        .map(Change::to_string)
-        .collect();
-    if snapshot.edge == Edge::Close && !changes.is_empty() {
-        lines.push((LogKind::Changed, changes.join(", ")));
-    }
-    lines
+        .collect()
+}
+
+fn tell_changes(items: &[String]) -> Vec<Line> {
+    Vec::from_iter((!items.is_empty()).then(|| (LogKind::Changed, items.join(", "))))
 }
 
 fn tell_check(check: Check) -> Line {

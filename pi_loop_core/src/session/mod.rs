@@ -11,10 +11,11 @@ mod observer;
 mod resume;
 mod screen;
 mod send;
+mod snapshots;
 mod start;
 mod status;
 mod stop;
-mod undo;
+pub(crate) mod undo;
 mod vacate;
 pub(crate) mod watch;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::snapshots;
 use crate::agent::script;
 use crate::model::error::{Error, Result};
 use crate::model::terminal::Terminal;
@@ -12,8 +13,9 @@ use crate::ping::ping_files;
 use crate::policy::secrets::Secrets;
 use crate::state::State;
 use crate::state::capability::Capability;
-use crate::state::record::{Edge, Record};
+use crate::state::record::{Record, Snapshot};
 use crate::store::journal::Journal;
+use crate::store::keeper_sign;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
@@ -21,7 +23,8 @@ use crate::sys::dir_watcher::DirWatcher;
 use crate::sys::lock::Lock;
 use crate::sys::processes;
 use crate::terminal::Multiplexer;
-use crate::tree::rounds::{SNAPSHOT_LIMIT, SnapshotPlan};
+use crate::tree::authors::Evidence;
+use crate::tree::chain::SNAPSHOT_LIMIT;
 
 /// How long an action waits for a worker that has pinged to finish its sentence.
 const CLOSING_WORDS_LIMIT: Duration = Duration::from_secs(20);
@@ -100,7 +103,7 @@ impl Observer {
             if state.is_working() {
                 state.turn.closing_ping.is_some()
             } else {
-                state.span.is_some()
+                state.is_snapshot_due()
             }
         };
         let start = Instant::now();
@@ -133,10 +136,25 @@ impl Observer {
         if !self.files().was_launched_by_us() && !self.files().has_shared_folder() {
             return Err(self.deleted());
         }
+        // If this fails, the commands that need the snapshots try again, and say why.
+        let _ = self.import_old_snapshots();
         let is_alive = self.find_worker()?;
         ping_files::reconcile(&mut self.journal)?;
         if !is_alive && !self.journal.state().is_over() {
             self.record_loss()?;
+        }
+        Ok(())
+    }
+
+    /// Snapshots of format 1 borrow from the repository, so they are imported as soon as their keeper is gone.
+    pub fn import_old_snapshots(&mut self) -> Result<()> {
+        if self.journal.state().tree.format1.is_some() {
+            snapshots::open_chain(
+                self.files(),
+                &Settings::load(self.files())?,
+                &Deadline::never(),
+            )?;
+            self.journal.refresh()?;
         }
         Ok(())
     }
@@ -215,17 +233,25 @@ impl Observer {
         if !self.is_still_lost(&dead)? {
             return Ok(());
         }
-        // It is late, but the round's changes would otherwise be in no diff at all.
-        let closing = self.journal.state().snapshot_of_span(Edge::Close);
-        if let (Some(duty), Ok(settings)) = (closing, Settings::load(self.files())) {
-            let snapshot = SnapshotPlan::new(&self.journal, &settings, duty)
-                .take(&Deadline::after(SNAPSHOT_LIMIT));
-            self.journal
-                .append(Secrets::load(self.files())?.for_journal(Record::Snapshot(snapshot)))?;
+        if self.journal.state().keeps_chain() {
+            self.take_last_snapshot()?;
         }
         let _lock = self.journal.lock()?;
         if self.is_still_lost(&dead)? {
             self.journal.record(Record::Lost)?;
+        }
+        Ok(())
+    }
+
+    /// It is late, but the worker's last changes would otherwise pass for someone else's.
+    fn take_last_snapshot(&mut self) -> Result<()> {
+        let gone_by = keeper_sign::gone_by(self.files())
+            .filter(|_| self.journal.state().has_running_activity());
+        let evidence = gone_by.map_or(Evidence::None, Evidence::KeeperGoneBy);
+        if let Err(error) = snapshots::take(self.files(), evidence, SNAPSHOT_LIMIT) {
+            let failed = Record::Snapshot(Snapshot::failed(self.journal.offset(), error));
+            self.journal
+                .append(Secrets::load(self.files())?.for_journal(failed))?;
         }
         Ok(())
     }

@@ -40,11 +40,12 @@ impl Session {
         check_programs(&mut settings, &self.launcher)?;
         self.mux.check()?;
 
-        let (observer, _launching) = self.vacate(
+        let (mut observer, _launching) = self.vacate(
             &settings.repo,
             force.into(),
             SessionFiles::check_can_restore,
         )?;
+        observer.import_old_snapshots()?;
         let mut journal = observer.journal;
         settings.save(journal.files())?;
         let state_lock = journal.lock()?;

@@ -29,4 +29,6 @@ pub(crate) enum Capability {
     Checks,
     /// The worker's tree can be put on record.
     Snapshots,
+    /// The session was launched in format 1, whose snapshots must be imported.
+    Format1Snapshots,
 }

@@ -8,8 +8,10 @@ use crate::model::outcome::WorkerState;
 impl State {
     pub fn worker_state(&self) -> WorkerState {
         // Checks and queued messages lead straight into more work, or may. A message waits if there is no key.
+        // Until its last changes are on record, an edit by anyone else would pass for the worker's.
         let takes_a_message = self.has_instruction() && self.life.key != ApiKey::Missing;
-        let has_more_to_do = self.checks.due.is_some() || takes_a_message;
+        let has_more_to_do =
+            self.checks.due.is_some() || takes_a_message || !self.tree.activities.is_empty();
         if self.has_exited() {
             WorkerState::Exited
         } else if self.life.dialog.is_some() {

@@ -3,16 +3,18 @@
 use super::capability::Capability;
 use super::life::Phase;
 use super::notice::Need;
-use super::record::{Edge, Origin, RecordId};
+use super::record::{Origin, RecordId};
+use super::tree::{Actor, Stage};
 use super::{QueuedMessage, State};
 use crate::model::message::Delivery;
 
-/// A snapshot that should be taken.
-#[derive(Clone, Debug)]
-pub(crate) struct SnapshotDuty {
-    pub edge: Edge,
-    pub turn: String,
-    pub round: u32,
+/// What a ping waits for before its report can be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// The tool calls that were running when it was sent.
+    Calls,
+    /// The end of the turn, at which the checks start.
+    TurnEnd,
 }
 
 /// The one message that the worker may take next. The rest stay with us, because an agent may drop its own
@@ -36,58 +38,45 @@ pub(crate) enum When {
 }
 
 impl State {
-    pub fn snapshot_duty(&self) -> Option<SnapshotDuty> {
-        let Some(span) = &self.span else {
-            let opening = SnapshotDuty {
-                edge: Edge::Open,
-                turn: self.turn.id.clone(),
-                round: self.round.number,
-            };
-            return self.changes_are_the_workers().then_some(opening);
-        };
-        if span.turn != self.turn.id || !self.changes_are_the_workers() {
-            return self.snapshot_of_span(Edge::Close);
+    pub fn is_snapshot_due(&self) -> bool {
+        if !self.keeps_chain() {
+            return false;
         }
+        // The first snapshot copies the whole tree, so it is taken while the worker is still starting.
+        let is_first = self.tree.attempted_through == 0 && !self.has_exited();
+        let for_activity = self
+            .tree
+            .activities
+            .iter()
+            .any(|activity| activity.stage != Stage::Running);
         let for_notice = self
             .unread
             .iter()
-            .any(|notice| notice.snapshot == Need::Awaited);
-        let for_checks = self
-            .checks
-            .due
-            .is_some_and(|due| due >= span.recorded_through);
-        if for_notice || for_checks {
-            self.snapshot_of_span(Edge::Within)
-        } else {
-            None
+            .any(|notice| notice.snapshot == Need::Awaited && !notice.is_held());
+        is_first || for_activity || for_notice
+    }
+
+    /// Whether the tree that `actor` starts from is on record, so that it may change the tree.
+    pub fn may_start(&self, actor: &Actor) -> bool {
+        !self
+            .tree
+            .activities
+            .iter()
+            .any(|activity| activity.actor == *actor && activity.is_requested())
+    }
+
+    /// The ids of the tool calls that may run, and of those that have run and whose changes are not on record yet.
+    pub fn cleared_calls(&self) -> Vec<String> {
+        let running = self.turn.calls.iter().map(|call| call.id.clone());
+        let mut cleared: Vec<String> = running
+            .filter(|id| self.may_start(&Actor::Call(id.clone())))
+            .collect();
+        for activity in &self.tree.activities {
+            if let (Actor::Call(id), Stage::Ended(..)) = (&activity.actor, activity.stage) {
+                cleared.push(id.clone());
+            }
         }
-    }
-
-    /// A snapshot at this edge of the open span, if there is one.
-    pub fn snapshot_of_span(&self, edge: Edge) -> Option<SnapshotDuty> {
-        let span = self.span.as_ref()?;
-        Some(SnapshotDuty {
-            edge,
-            turn: span.turn.clone(),
-            round: span.round,
-        })
-    }
-
-    fn changes_are_the_workers(&self) -> bool {
-        let is_in_turn = self.is_working() && !self.is_closing();
-        // A worker without turns can edit while its checks run. If they finish, the keeper closes its span as
-        // it was before them. If they do not, it is safer to show too much than to hide an edit.
-        let edits_during_checks = !self.has(Capability::Turns) && self.checks.due.is_some();
-        self.has(Capability::Snapshots) && (is_in_turn || edits_during_checks)
-    }
-
-    /// Whether the tree that the current turn starts from is on record, so that the worker may change it.
-    pub fn is_tree_on_record(&self) -> bool {
-        !self.has(Capability::Snapshots)
-            || self
-                .span
-                .as_ref()
-                .is_some_and(|span| span.turn == self.turn.id)
+        cleared
     }
 
     pub fn offer(&self) -> Option<Offer> {
@@ -100,10 +89,7 @@ impl State {
         }
         match self.life.phase {
             Phase::Working => self.offer_in_turn(),
-            // The next round must not begin before this one's snapshot and checks are done.
-            Phase::Idle if self.span.is_none() && self.checks.due.is_none() => {
-                self.offer_between_turns()
-            }
+            Phase::Idle if self.checks.due.is_none() => self.offer_between_turns(),
             Phase::Idle | Phase::Starting | Phase::Exited => None,
         }
     }
@@ -142,16 +128,23 @@ impl State {
         })
     }
 
-    /// The oldest ping that waits for the turn to end and the checks to start. It may wait only so long.
-    pub fn held_ping(&self) -> Option<RecordId> {
-        if self.checks.due.is_some() {
-            return None;
+    /// The oldest ping that waits for the worker, and for what. It may wait only so long.
+    pub fn held_ping(&self) -> Option<(RecordId, Hold)> {
+        if let Some(notice) = self
+            .unread
+            .iter()
+            .find(|notice| notice.calls == Need::Awaited)
+        {
+            return Some((notice.id, Hold::Calls));
         }
-        let held = self
+        let notice = self
             .unread
             .iter()
             .find(|notice| notice.verdict == Need::Awaited)?;
-        Some(held.id)
+        self.checks
+            .due
+            .is_none()
+            .then_some((notice.id, Hold::TurnEnd))
     }
 
     /// Whether a failed check should go back to the worker, which may happen `most` times for each instruction.

@@ -86,7 +86,6 @@ pub(crate) enum StopReason {
 /// The work from an instruction or a fix until the worker settles.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Turn {
-    pub id: String,
     /// The message that began it.
     pub message: Option<RecordId>,
     /// The ping that makes the turn's end no news, because nothing has happened since that it could not know of.

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | `record.rs` | What can happen? |
 //! | `fold/` | What does each record change? |
+//! | `tree.rs` | Who may have changed the tree? |
 //! | `wake.rs` | Should the supervisor wake, and with which outcome? |
 //! | `duty.rs` | What does the keeper owe next? |
 //! | `describe.rs` | What is the worker doing? |
@@ -18,6 +19,7 @@ pub(crate) mod notice;
 pub(crate) mod record;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tree;
 mod wake;
 
 use jiff::Timestamp;
@@ -27,6 +29,7 @@ use self::capability::{Capabilities, Capability};
 use self::life::{FirstMessage, Life, Phase, Turn, TurnEnd};
 use self::notice::{Notice, VerdictFor};
 use self::record::{FileStamp, Origin, RecordId};
+use self::tree::TreeState;
 use crate::model::message::Delivery;
 use crate::model::name::SessionName;
 use crate::model::report::Usage;
@@ -51,7 +54,7 @@ pub(crate) struct State {
     pub usage: Usage,
     /// The messages that the worker has not got yet, oldest first.
     pub queue: Vec<QueuedMessage>,
-    pub span: Option<OpenSpan>,
+    pub tree: TreeState,
     pub checks: Checks,
     /// What will wake a watcher, oldest first.
     pub unread: Vec<Notice>,
@@ -73,25 +76,8 @@ pub(crate) struct Round {
     pub ended: Option<Timestamp>,
     pub usage: Usage,
     pub last_words: Option<RecordId>,
-    /// The closed spans, each as the trees before and after it.
-    pub spans: Vec<(String, String)>,
-    /// The latest snapshot.
-    pub snapshot: Option<RecordId>,
-    /// A failed snapshot at the edge of a span, without which the round's changes are unknown.
-    pub missing_snapshot: Option<RecordId>,
     /// The latest result of the checks.
     pub verdict: Option<RecordId>,
-}
-
-/// The span that has had its opening snapshot and not yet its closing one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct OpenSpan {
-    pub turn: String,
-    pub round: u32,
-    /// The tree at its start; `None` if that snapshot failed.
-    pub from: Option<String>,
-    /// Its latest snapshot was begun after every record before this one.
-    pub recorded_through: RecordId,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -155,8 +141,7 @@ impl State {
         self.turn.end == Some(TurnEnd::Aborted)
     }
 
-    /// The worker has pinged, the call that pinged has returned, and it is only finishing its sentence. The
-    /// supervisor is awake by now, so this time counts as between rounds.
+    /// The worker has pinged, the call that pinged has returned, and it is only finishing its sentence.
     pub fn is_closing(&self) -> bool {
         self.is_working() && self.turn.closing_ping.is_some() && self.turn.calls.is_empty()
     }

@@ -14,15 +14,23 @@ pub(crate) struct Notice {
     pub kind: NoticeKind,
     /// The record that has its words.
     pub words: Option<RecordId>,
-    /// A snapshot that shows the tree as of the notice.
-    pub snapshot: Need,
+    /// The end of the tool calls that were running when the worker pinged.
+    pub calls: Need,
     /// The result of the checks.
     pub verdict: Need,
+    /// A snapshot that is begun after the record `snapshot_after`, and so after those two.
+    pub snapshot: Need,
+    pub snapshot_after: RecordId,
 }
 
 impl Notice {
     pub fn is_ready(&self) -> bool {
-        self.snapshot == Need::Met && self.verdict == Need::Met
+        !self.is_held() && self.snapshot == Need::Met
+    }
+
+    /// Whether it waits for something that may still change the tree.
+    pub fn is_held(&self) -> bool {
+        self.calls == Need::Awaited || self.verdict == Need::Awaited
     }
 }
 
@@ -71,11 +79,15 @@ impl NoticeKind {
         matches!(self, NoticeKind::Ping(_))
     }
 
-    /// Whether its report shows the round's changes and the checks' result, and so must wait for them.
-    pub fn shows_results(self) -> bool {
+    /// Whether it marks the end of some work, so that its report must wait for the results of that.
+    pub fn ends_work(self) -> bool {
         match self {
-            NoticeKind::Ping(_) | NoticeKind::Idle | NoticeKind::Error | NoticeKind::Exited => true,
-            NoticeKind::Verdict(_) | NoticeKind::Stalled(_) | NoticeKind::Blocked => false,
+            NoticeKind::Ping(_)
+            | NoticeKind::Idle
+            | NoticeKind::Verdict(_)
+            | NoticeKind::Error
+            | NoticeKind::Exited => true,
+            NoticeKind::Stalled(_) | NoticeKind::Blocked => false,
         }
     }
 

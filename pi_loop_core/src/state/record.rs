@@ -3,11 +3,13 @@
 //! To add a record, add a variant here. The compiler then asks what it does to the state (`fold/`), which of
 //! its texts to mask (`policy/secrets/texts.rs`) and how the log tells it (`session/log.rs`).
 
+use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::capability::Capabilities;
-use crate::model::change::{Change, Uncovered};
+use crate::model::blob::Blob;
+use crate::model::change::{Author, Change, Uncovered};
 use crate::model::message::{Delivery, TEXT_LIMIT};
 use crate::model::name::SessionName;
 use crate::model::outcome::{Exit, Stall};
@@ -62,27 +64,51 @@ pub(crate) enum Record {
     Swept {
         ended: Vec<String>,
     },
-    /// A round was taken back or, with `redo`, put back.
+    /// An undo or a redo is about to make these changes to the tree. It is recorded first, so that what an undo
+    /// removes can be brought back even if it is killed halfway.
+    Moving {
+        round: u32,
+        redo: bool,
+        deltas: Blob,
+    },
+    /// A round was taken back or, with `redo`, put back. Round 0 stands for the latest inherited undo.
     Undone {
         round: u32,
         redo: bool,
     },
-    /// The worktree was merged into the user's tree, as it is in the snapshot `tree`.
+    /// An earlier run of this name made an undo in the repository `top`, and that can still be taken back.
+    InheritedUndo {
+        top: Utf8PathBuf,
+        moves: Vec<Blob>,
+    },
+    /// The worktree was merged into the user's tree, which had `branch` checked out. Each delta goes from what
+    /// the user's tree had at a path to what the worktree had.
     Applied {
+        branch: Option<String>,
+        deltas: Blob,
+    },
+
+    // Whoever holds the snapshots' lock writes these.
+    Snapshot(Snapshot),
+    Imported(Imported),
+
+    // Only a journal of format 1 has these.
+    Format1Snapshot(Format1Snapshot),
+    Format1Applied {
         tree: String,
     },
 
     // The keeper writes these.
     /// The worker's process runs.
     Started,
-    Snapshot(Snapshot),
     /// The result of the checks that the record `of` called for. `fix` is a message to send the worker.
     Checked {
         of: RecordId,
         checks: Vec<Check>,
         fix: Option<String>,
-        uncovered: Vec<Uncovered>,
     },
+    /// A tool call went on for too long after a ping, so the ping no longer waits for it.
+    CallsOutlastedPing,
     /// The worker went on for too long after a ping, so the ping no longer waits for the checks.
     Overdue,
     /// `line` was typed into the supervisor's pane, unless `skipped` says why not.
@@ -109,7 +135,6 @@ pub(crate) enum Record {
     Untrusted,
     /// A turn began, for `message` if we started it.
     Began {
-        turn: String,
         message: Option<RecordId>,
     },
     /// A message joined the conversation: ours, or one that a person typed.
@@ -130,6 +155,8 @@ pub(crate) enum Record {
     Tool {
         call: String,
         text: String,
+        #[serde(default)]
+        writes: Writes,
     },
     /// A tool call has ended. `digest` stands for the call and its result.
     ToolDone {
@@ -184,10 +211,12 @@ pub(crate) enum Record {
         stall: Stall,
         pulse: u64,
     },
-    /// All before `through` was reported, and so was this `summary.md`.
+    /// All before `through` was reported, and so was this `summary.md`. If the report knew the tree's changes,
+    /// it had those of the links before `changes_through`.
     Read {
         through: RecordId,
         summary: Option<FileStamp>,
+        changes_through: Option<RecordId>,
     },
     /// A watcher chose not to wake for what is unread.
     Skipped {
@@ -220,10 +249,59 @@ pub(crate) struct Death {
     pub at_once: bool,
 }
 
-/// Where in its span a snapshot was taken.
-///
-/// A *span* is a stretch of time whose changes are the worker's. A round has one, or several with checks
-/// between them.
+/// What a tool call may change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Writes {
+    Nothing,
+    /// Only the file at this absolute path.
+    Path(Utf8PathBuf),
+    #[default]
+    Anything,
+}
+
+/// A look at the whole tree, and what differs from the look before. `state/tree.rs` explains the chain of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    /// The snapshot was begun after every record before this one.
+    pub through: RecordId,
+    pub began: Timestamp,
+    /// The number of the index file that lists the tree now; `None` if the snapshot failed.
+    pub index: Option<u32>,
+    pub links: Vec<Link>,
+    /// What it could not look at.
+    pub uncovered: Vec<Uncovered>,
+    /// What shows that a command slipped past the guard.
+    pub findings: Vec<String>,
+}
+
+/// The changes of one author between two snapshots.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub author: Author,
+    pub round: u32,
+    /// The list of the files that differ, each with its version before and after.
+    pub deltas: Blob,
+    /// The branch that was checked out.
+    pub branch: Option<String>,
+    /// A worker in the same tree that may have made some of the changes.
+    pub overlaps: Option<SessionName>,
+}
+
+/// The snapshots of format 1, as links.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Imported {
+    pub links: Vec<Link>,
+    /// Whether the last link is of a span that its keeper never closed.
+    pub closes_span: bool,
+    /// Each round that is undone, with the deltas that undid it.
+    pub undone: Vec<(u32, Blob)>,
+    /// For a worktree: the deltas from its seed to how it is now, and to how it was last applied.
+    pub since_seed: Option<Blob>,
+    pub applied: Option<Blob>,
+}
+
+/// Where in its span a snapshot of format 1 was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Edge {
@@ -233,23 +311,31 @@ pub(crate) enum Edge {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Snapshot {
+pub(crate) struct Format1Snapshot {
     pub edge: Edge,
-    pub turn: String,
     pub round: u32,
-    /// The snapshot was begun after every record before this one.
     pub through: RecordId,
-    /// `None` if the snapshot failed, or if its span's first one did.
+    /// The id of a git tree; `None` if the snapshot failed.
     pub tree: Option<String>,
     /// The changes of the whole round so far.
     pub changes: Option<Vec<Change>>,
     pub uncovered: Vec<Uncovered>,
-    /// What shows that a command slipped past the guard.
     pub findings: Vec<String>,
 }
 
 impl Snapshot {
-    /// Why the snapshot failed, if it did.
+    pub fn failed(through: RecordId, reason: impl ToString) -> Snapshot {
+        Snapshot {
+            through,
+            began: Timestamp::default(),
+            index: None,
+            links: Vec::new(),
+            uncovered: vec![Uncovered::Everything(reason.to_string())],
+            findings: Vec::new(),
+        }
+    }
+
+    /// Why what has changed since the snapshot before is unknown, if it is.
     pub fn failure(&self) -> Option<&str> {
         self.uncovered.iter().find_map(|uncovered| match uncovered {
             Uncovered::Everything(reason) => Some(reason.as_str()),

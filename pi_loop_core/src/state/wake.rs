@@ -39,7 +39,8 @@ impl State {
 
     /// Whether the worker is dead and the keeper has nothing left to tell.
     pub fn is_over(&self) -> bool {
-        self.has_exited() && self.span.is_none() && self.checks.due.is_none()
+        let has_open_span = self.tree.format1.is_some_and(|old| old.open_span.is_some());
+        self.has_exited() && self.checks.due.is_none() && !self.is_snapshot_due() && !has_open_span
     }
 
     /// The stall that silence would be now, and after how long. `limit` stands in for both defaults. Returns

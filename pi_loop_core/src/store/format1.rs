@@ -2,7 +2,8 @@
 //!
 //! Its files are moved into the store the first time that the session is opened. While a keeper of that format
 //! still writes to them, they are used where they are. The journal's bytes never change, because records point
-//! to each other by offset; the one record that differs is upgraded as it is read, and so are the settings.
+//! to each other by offset; the records that differ are upgraded as they are read, and so are the settings.
+//! `tree/format1.rs` imports the snapshots.
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Value, json};
@@ -118,9 +119,23 @@ fn migrate(old: &SessionFiles) -> Result<()> {
     Ok(())
 }
 
-/// A launch used to record a `mode`, from which its capabilities follow.
+/// Upgrades a record that cannot be read as it is.
 pub(super) fn upgrade_record(record: &mut Value) {
-    let Some(mode) = record.get("mode").filter(|_| record["type"] == "launched") else {
+    match record["type"].as_str() {
+        Some("launched") => upgrade_launch(record),
+        Some("snapshot") if record.get("edge").is_some() => {
+            record["type"] = json!("format1_snapshot")
+        }
+        Some("applied") if record.get("tree").is_some() => {
+            record["type"] = json!("format1_applied")
+        }
+        _ => {}
+    }
+}
+
+/// A launch used to record a `mode`, from which its capabilities follow.
+fn upgrade_launch(record: &mut Value) {
+    let Some(mode) = record.get("mode") else {
         return;
     };
     let mut capabilities = Capabilities::from([Capability::Keeper]);
@@ -132,7 +147,7 @@ pub(super) fn upgrade_record(record: &mut Value) {
         capabilities.insert(Capability::Checks);
     }
     if mode["snapshots"] == true {
-        capabilities.insert(Capability::Snapshots);
+        capabilities.extend([Capability::Snapshots, Capability::Format1Snapshots]);
     }
     record["capabilities"] = json!(capabilities);
 }

@@ -11,6 +11,7 @@ pub(crate) mod heartbeat;
 pub(crate) mod helper_copy;
 pub(crate) mod journal;
 mod journal_reader;
+pub(crate) mod keeper_sign;
 pub(crate) mod session_files;
 pub(crate) mod settings;
 pub(crate) mod shared_copies;

@@ -1,8 +1,9 @@
 //! The few ways in which we touch files, each safe against a crash or a careless worker.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
 use std::time::SystemTime;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -111,12 +112,25 @@ pub(crate) fn load_json<T: DeserializeOwned>(path: &Utf8Path) -> IoResult<Option
 pub(crate) fn remove(path: &Utf8Path) -> IoResult<()> {
     let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
     let removed = if is_folder {
-        fs::remove_dir_all(path)
+        fs::remove_dir_all(path).or_else(|_| {
+            make_folders_writable(path.as_std_path());
+            fs::remove_dir_all(path)
+        })
     } else {
         fs::remove_file(path)
     };
     optional(removed).cannot("remove", path)?;
     Ok(())
+}
+
+/// Nothing can be deleted from a read-only folder, and some tools make those.
+fn make_folders_writable(folder: &Path) {
+    let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            make_folders_writable(&entry.path());
+        }
+    }
 }
 
 /// Appends with one write, so that the records of several processes never mix.
@@ -173,6 +187,14 @@ pub(crate) fn resolve(path: &Utf8Path) -> Utf8PathBuf {
         Some(real.iter().chain(rest).collect())
     });
     resolved.unwrap_or_else(|| path.to_owned())
+}
+
+/// The file that writing to `path` would write. Unlike [`resolve`], this follows a link to a file that is not there.
+pub(crate) fn end_of_links(path: &Utf8Path) -> Utf8PathBuf {
+    const MOST_LINKS: usize = 40;
+    let target_of = |link: &Utf8PathBuf| Some(link.parent()?.join(link.read_link_utf8().ok()?));
+    let chain = std::iter::successors(Some(path.to_owned()), target_of);
+    chain.take(MOST_LINKS).last().unwrap_or_default()
 }
 
 /// `path` from the top of the file system. It stays as it is if the current folder is gone.

@@ -18,6 +18,16 @@ pub(crate) fn shorten(text: &str, max: usize) -> String {
         .collect()
 }
 
+/// The first of `names`, and how many more there are.
+pub(crate) fn list(names: &[String]) -> String {
+    let (shown, more) = names.split_at(names.len().min(30));
+    if more.is_empty() {
+        shown.join(", ")
+    } else {
+        format!("{}, and {} more", shown.join(", "), more.len())
+    }
+}
+
 /// Whether `text` matches `pattern`, which may start or end with `*`.
 pub(crate) fn matches(pattern: &str, text: &str) -> bool {
     let core = pattern.trim_matches('*');

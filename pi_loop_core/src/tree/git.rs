@@ -3,8 +3,11 @@
 use std::ffi::OsStr;
 use std::process::{Command, Output};
 
+use bstr::ByteSlice;
 use camino::Utf8Path;
 
+use super::pack::Pack;
+use super::version::Version;
 use crate::model::error::{Error, Result};
 use crate::model::repo::Repo;
 use crate::model::requirement::Requirement;
@@ -12,21 +15,13 @@ use crate::model::variables::GIT_LOCATION_VARIABLES;
 use crate::sys::deadline::Deadline;
 use crate::sys::program;
 
-/// These override the user's settings that would write under `.git`, run their programs, or hide an edit.
+/// These override the user's settings that would write under `.git` or run their programs.
 const OVERRIDES: &[&str] = &[
     "core.splitIndex=false",
     "core.untrackedCache=false",
     "core.fsmonitor=false",
     "core.hooksPath=/dev/null",
-    "core.ignoreStat=false",
-    "core.checkStat=default",
-    "core.trustctime=true",
-    "core.safecrlf=false",
     "core.quotePath=false",
-    "core.fsync=none",
-    "index.sparse=false",
-    "index.skipHash=true",
-    "merge.directoryRenames=false",
 ];
 
 impl Requirement {
@@ -115,10 +110,89 @@ pub(crate) fn is_ignored(repo: &Repo, path: &Utf8Path) -> Result<bool> {
     .is_some())
 }
 
-/// Runs git on the repository as it is. Returns its reply, or `None` if git says no.
+/// Whether the repository still has its git folder, and its working tree the way to that.
+pub(super) fn is_there(repo: &Repo) -> bool {
+    repo.git_dir.join("HEAD").exists()
+        && repo.common_dir.join("objects").exists()
+        && repo.top.join(".git").exists()
+}
+
+/// Runs git on the repository, and returns its reply, or `None` if git says no.
 pub(crate) fn ask(repo: &Repo, arguments: &[&str], deadline: &Deadline) -> Result<Option<String>> {
+    if !is_there(repo) {
+        return Ok(None);
+    }
     let output = run(&mut command(&repo.top, arguments)?, b"", deadline)?;
     Ok(output.status.success().then(|| line(&output.stdout)))
+}
+
+/// Runs git on the repository, and returns all that it prints.
+pub(super) fn output(
+    repo: &Repo,
+    arguments: &[&str],
+    input: &[u8],
+    deadline: &Deadline,
+) -> Result<Vec<u8>> {
+    succeed(&mut command(&repo.top, arguments)?, input, deadline)
+}
+
+/// Returns `None` if `HEAD` is detached.
+pub(crate) fn current_branch(repo: &Repo, deadline: &Deadline) -> Result<Option<String>> {
+    ask(
+        repo,
+        &["symbolic-ref", "--quiet", "--short", "HEAD"],
+        deadline,
+    )
+}
+
+/// A file as a commit has it.
+pub(super) struct CommittedFile(Option<Vec<u8>>);
+
+impl CommittedFile {
+    /// Whether `version` is this file, but for the line ends that git may have converted.
+    pub fn is_like(&self, pack: &Pack, version: Option<Version>) -> Result<bool> {
+        let (Some(committed), Some(blob)) = (&self.0, version.and_then(|version| version.blob()))
+        else {
+            return Ok(self.0.is_none() && version.is_none());
+        };
+        Ok(pack.get(blob)?.replace("\r\n", "\n") == committed.replace("\r\n", "\n"))
+    }
+}
+
+/// What `commit` has at each of `paths`. No filter runs.
+pub(super) fn committed_files(
+    repo: &Repo,
+    commit: &str,
+    paths: &[&[u8]],
+    deadline: &Deadline,
+) -> Result<Vec<CommittedFile>> {
+    // git would repeat a path that it lacks, and a line end in that would pass for the end of its answer.
+    let ask_for =
+        |path: &&[u8]| [commit.as_bytes(), b":", &path.replace("\n", " "), b"\0"].concat();
+    let questions: Vec<u8> = paths.iter().flat_map(ask_for).collect();
+    let answers = output(
+        repo,
+        &["cat-file", "--batch=%(objecttype) %(objectsize)", "-z"],
+        &questions,
+        deadline,
+    )?;
+    let mut files = Vec::new();
+    let mut rest = answers.as_slice();
+    while let Some((header, after)) = rest.split_once_str("\n") {
+        let found = header.to_str().ok().and_then(|header| {
+            let (kind, size) = header.split_once(' ')?;
+            Some((kind, after.get(..size.parse().ok()?)?))
+        });
+        rest = after
+            .get(found.map_or(0, |(_, bytes)| bytes.len() + 1)..)
+            .unwrap_or_default();
+        files.push(CommittedFile(
+            found
+                .filter(|(kind, _)| *kind == "blob")
+                .map(|(_, bytes)| bytes.to_vec()),
+        ));
+    }
+    Ok(files)
 }
 
 /// The items of output that was asked for with `-z`.

@@ -6,20 +6,19 @@ use std::os::unix::fs::symlink;
 
 use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
 
-use super::snapshot::Capture;
-use super::{Snapshots, git};
-use crate::model::change::{Merged, Uncovered};
+use super::chain::Chain;
+use super::git;
+use super::index::Index;
+use super::restore::{Owners, Plan};
+use super::scan::Purpose;
+use super::version::{Content, Delta};
+use crate::model::change::Uncovered;
 use crate::model::error::{Error, LinkProblem, Result};
 use crate::model::repo::{Repo, Worktree};
-use crate::store::session_files::SessionFiles;
 use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::sys::io_failure::Context;
 use crate::sys::lock::Lock;
-
-/// This index is kept from the seeding on, so that a file of the user's which the worker comes to ignore is not
-/// taken for deleted.
-const INDEX: &str = "worktree.index";
 
 /// Checks that a worktree of `origin` can be made at `path`, with `links` from the folder `repo`. Nothing is made.
 pub(crate) fn plan(
@@ -45,7 +44,7 @@ pub(crate) fn plan(
         path,
         origin: origin.clone(),
         links: links.into_iter().collect(),
-        seed: String::new(),
+        seed: None,
     })
 }
 
@@ -74,56 +73,49 @@ fn check_link(origin: &Repo, repo: &Utf8Path, link: &Utf8Path) -> Result<String>
     Ok(inside.to_string())
 }
 
-/// Makes the worktree. Returns it as a repository, and what could not be copied into it.
-pub(crate) fn create(
-    worktree: &mut Worktree,
-    files: &SessionFiles,
-) -> Result<(Repo, Vec<Uncovered>)> {
+/// Checks out the origin's last commit at the worktree's path, and returns that as a repository.
+pub(crate) fn check_out(worktree: &mut Worktree) -> Result<Repo> {
     files::make_folder(&worktree.path)?;
     worktree.path = files::resolve(&worktree.path);
     administer(
         worktree,
         &["add", "--detach", worktree.path.as_str(), "HEAD"],
     )?;
-    let repo = git::repo_around(&worktree.path)?
-        .ok_or_else(|| Error::program("git", "it made no worktree"))?;
-    let snapshots = Snapshots::open(files, &repo, &worktree.links, &Deadline::never())?;
-    let users = capture_afresh(&snapshots.for_tree(&worktree.origin))?;
-    let clean = capture_afresh(&snapshots)?;
-    snapshots.apply_spans(&[(clean.tree, users.tree.clone())])?;
+    git::repo_around(&worktree.path)?.ok_or_else(|| Error::program("git", "it made no worktree"))
+}
+
+/// Makes a new worktree's files those of the origin, byte for byte, and takes its first snapshot. Returns what
+/// could not be copied.
+pub(crate) fn seed(chain: &mut Chain, worktree: &Worktree) -> Result<Vec<Uncovered>> {
+    let checked_out = chain.scan(&chain.repo, Purpose::Copying, &Index::default())?;
+    let users = chain.scan(&worktree.origin, Purpose::Copying, &checked_out)?;
+    let mut deltas = checked_out.top.deltas_to(&users.top);
+    deltas.retain(|delta| !is_same_large_file(delta));
+    let plan = Plan::new(&chain.pack, &worktree.path, deltas)?;
+    plan.require_no_conflict()?;
+    plan.carry_out(Owners::OfTheFolder)?;
+    let not_copied = plan.left_alone();
     for link in &worktree.links {
         let path = worktree.path.join(link);
         fs::create_dir_all(path.parent().unwrap_or(&worktree.path)).cannot("link", &path)?;
         symlink(worktree.origin.top.join(link), &path).cannot("link", &path)?;
     }
-    worktree.seed = capture(&snapshots)?.tree;
-    Ok((repo, users.uncovered()))
+    // The first snapshot finds this index, and need not read the tree again.
+    checked_out.save(chain.journal.files(), "checked-out", 0)?;
+    Index::remove_all_but(chain.journal.files(), "checked-out", 0);
+    chain.snapshot()?;
+    Ok(not_copied)
 }
 
-/// Merges into the origin what has changed in the worktree since the snapshot `applied`. Returns the snapshot
-/// that is applied now, and what that did.
-pub(crate) fn apply(
-    worktree: &Worktree,
-    snapshots: &Snapshots,
-    applied: &str,
-) -> Result<(String, Merged)> {
-    let now = capture(snapshots)?;
-    let changes = snapshots
-        .for_tree(&worktree.origin)
-        .apply_spans(&[(applied.to_owned(), now.tree.clone())])?;
-    let merged = Merged {
-        round: None,
-        changes,
-        uncovered: now.uncovered(),
-    };
-    Ok((now.tree, merged))
-}
-
-/// Also true if the worktree cannot be read, so that a purge never takes unknown work.
-pub(crate) fn has_work_since(worktree: &Worktree, snapshots: &Snapshots, applied: &str) -> bool {
-    let is_applied =
-        || capture(snapshots).is_ok_and(|now| now.tree == applied && now.uncovered.is_empty());
-    worktree.path.exists() && !is_applied()
+/// A committed file that is too large to read is taken to be unchanged if it has its size.
+fn is_same_large_file(delta: &Delta) -> bool {
+    match [delta.old, delta.new].map(|version| Some(version?.content)) {
+        [
+            Some(Content::Unsaved(committed, _)),
+            Some(Content::Unsaved(users, _)),
+        ] => committed.size == users.size,
+        _ => false,
+    }
 }
 
 pub(crate) fn remove(worktree: &Worktree) -> Result<()> {
@@ -139,13 +131,4 @@ fn administer(worktree: &Worktree, arguments: &[&str]) -> Result<()> {
     let mut command = git::command(&worktree.origin.top, &[&["worktree"], arguments].concat())?;
     git::succeed(&mut command, b"", &Deadline::never())?;
     Ok(())
-}
-
-fn capture(snapshots: &Snapshots) -> Result<Capture> {
-    snapshots.capture(INDEX, &BTreeSet::new(), &[])
-}
-
-fn capture_afresh(snapshots: &Snapshots) -> Result<Capture> {
-    snapshots.seed(INDEX)?;
-    capture(snapshots)
 }

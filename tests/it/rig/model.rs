@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 pub enum Reply {
     Say(String),
     Call(&'static str, Value),
+    /// Several calls in one reply, for pi.
+    Calls(Vec<Reply>),
     Fail(u16, &'static str),
     /// Streams this many words, with this pause before each.
     Trickle(u32, Duration),
@@ -232,24 +234,31 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
     }
 }
 
+fn tool_calls(calls: &[Reply], id: &str) -> Value {
+    let call = |(index, call): (usize, &Reply)| {
+        let Reply::Call(name, arguments) = call else {
+            panic!("not a call")
+        };
+        let function = json!({ "name": name, "arguments": arguments.to_string() });
+        json!({ "index": index, "id": format!("{id}-{index}"), "type": "function", "function": function })
+    };
+    json!({ "tool_calls": calls.iter().enumerate().map(call).collect::<Vec<_>>() })
+}
+
 fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
     let mut send = |chunk: Value| stream.write_all(format!("data: {chunk}\n\n").as_bytes());
     let delta = |delta: Value| json!({ "choices": [{ "index": 0, "delta": delta }] });
     match &reply {
         Reply::Say(text) => send(delta(json!({ "content": text })))?,
-        Reply::Call(name, arguments) => {
-            let function = json!({ "name": name, "arguments": arguments.to_string() });
-            send(delta(
-                json!({ "tool_calls": [{ "index": 0, "id": id, "type": "function", "function": function }] }),
-            ))?;
-        }
+        Reply::Call(..) => send(delta(tool_calls(std::slice::from_ref(&reply), id)))?,
+        Reply::Calls(calls) => send(delta(tool_calls(calls, id)))?,
         Reply::Trickle(words, pause) => (0..*words).try_for_each(|_| {
             thread::sleep(*pause);
             send(delta(json!({ "content": "word " })))
         })?,
         Reply::Fail(..) | Reply::After(..) => unreachable!(),
     }
-    let reason = if matches!(reply, Reply::Call(..)) {
+    let reason = if matches!(reply, Reply::Call(..) | Reply::Calls(_)) {
         "tool_calls"
     } else {
         "stop"

@@ -102,8 +102,7 @@ impl Driver for Bridge {
     fn deliver(&mut self, session: &SessionView) -> Result<()> {
         let state = session.journal.state();
         let offer = state.offer();
-        let calls = state.turn.calls.iter().filter(|_| session.may_change_tree);
-        let cleared: Vec<String> = calls.map(|call| call.id.clone()).collect();
+        let cleared = state.cleared_calls();
         let next = Some((offer, cleared.clone()));
         if self.last_written == next {
             return Ok(());

@@ -3,7 +3,7 @@
 
 import { createHash, randomUUID } from "node:crypto";
 import * as fs from "node:fs";
-import { dirname } from "node:path";
+import { dirname, resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as host from "@earendil-works/pi-coding-agent";
 
@@ -17,7 +17,7 @@ interface Config {
 
 interface Inbox {
   offer: { id: number; when: "idle" | "note" | "step" | "interrupt"; text: string } | null;
-  /** The tool calls that may run. */
+  /** The tool calls that may run, and those that have run and whose changes are not on record yet. */
   cleared: string[];
 }
 
@@ -25,16 +25,18 @@ interface Inbox {
 type BridgeEvent =
   | { type: "heartbeat" | "untrusted" | "dialog_closed" }
   | { type: "ready"; version: string; conversation: string | undefined }
-  | { type: "began"; turn: string; message: number | undefined }
+  | { type: "began"; message: number | undefined }
   | { type: "delivered"; message: number | undefined }
   | { type: "rejected"; message: number; keyless: boolean; reason: string }
   | { type: "typed"; text: string }
-  | { type: "tool"; call: string; text: string }
+  | { type: "tool"; call: string; text: string; writes: Writes }
   | { type: "tool_done"; call: string; digest: string }
   | { type: "replied"; text: string; error: string | null; usage: Usage }
   | { type: "compacting"; done: boolean }
   | { type: "dialog"; title: string }
   | { type: "settled"; aborted: boolean };
+
+type Writes = "nothing" | "anything" | { path: string };
 
 interface Usage {
   tokens: number | null;
@@ -64,6 +66,8 @@ interface HandedMessage {
 type Content = string | readonly { type: string; text?: string }[];
 
 const CUSTOM_TYPE = "pi-loop";
+const READING_TOOLS = ["read", "grep", "find", "ls"];
+const ONE_FILE_TOOLS = ["edit", "write"];
 const HEARTBEAT_INTERVAL_MS = 100;
 /** How long an idle pi may leave a message untaken, with and without an API key. */
 const PATIENCE_MS = 10_000;
@@ -97,6 +101,14 @@ function toLine(event: BridgeEvent): string {
 
 function textOf(content: Content): string {
   return typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
+}
+
+/** What a tool call may change. */
+function writesOf(tool: string, path: unknown, cwd: string): Writes {
+  if (READING_TOOLS.includes(tool)) return "nothing";
+  // Versions of pi differ in what they make of a leading `@` or `~`, a URL or an unusual space.
+  const isPlainPath = typeof path === "string" && !/^[@~]|^file:|[^\S ]/.test(path);
+  return ONE_FILE_TOOLS.includes(tool) && isPlainPath ? { path: resolve(cwd, path) } : "anything";
 }
 
 function hasKey(ctx: ExtensionContext): boolean {
@@ -262,7 +274,7 @@ export default function bridge(pi: ExtensionAPI): void {
     // A retry starts the agent again within one turn.
     if (turn !== undefined) return;
     turn = randomUUID();
-    send({ type: "began", turn, message: handed?.id });
+    send({ type: "began", message: handed?.id });
   });
 
   pi.on("turn_start", sendHeartbeat);
@@ -288,18 +300,18 @@ export default function bridge(pi: ExtensionAPI): void {
     }
   });
 
-  pi.on("tool_execution_start", ({ toolCallId, toolName, args }) => {
+  pi.on("tool_execution_start", ({ toolCallId, toolName, args }, ctx) => {
     const subject: unknown = args?.command ?? args?.path;
     const call = JSON.stringify([toolName, args]);
     calls.set(toolCallId, call);
     const text = typeof subject === "string" ? `${toolName}: ${subject}` : call;
-    send({ type: "tool", call: toolCallId, text });
+    send({ type: "tool", call: toolCallId, text, writes: writesOf(toolName, args?.path, ctx.cwd) });
   });
 
-  // No tool runs before the tree that it starts from is on record.
-  pi.on("tool_call", ({ toolCallId }, ctx) =>
-    awaitKeeper(ctx, (inbox) => inbox.cleared.includes(toolCallId)),
-  );
+  // No tool writes before the tree that it starts from is on record.
+  pi.on("tool_call", async ({ toolCallId, toolName }, ctx) => {
+    if (!READING_TOOLS.includes(toolName)) await awaitKeeper(ctx, ({ cleared }) => cleared.includes(toolCallId));
+  });
 
   pi.on("tool_execution_end", ({ toolCallId, result }) => {
     const hash = createHash("sha256").update(`${calls.get(toolCallId)}${JSON.stringify(result?.content)}`);
@@ -310,6 +322,8 @@ export default function bridge(pi: ExtensionAPI): void {
   pi.on("turn_end", async ({ message }, ctx) => {
     const hasFailed = message.role === "assistant" && ["error", "aborted"].includes(message.stopReason);
     if (hasFailed) return;
+    // The calls' changes go on record before the model thinks, so that nobody else's are taken for them.
+    await awaitKeeper(ctx, ({ cleared }) => cleared.every((id) => calls.has(id)));
     // A quick model can answer one message before the keeper has offered the next.
     await awaitKeeper(ctx, ({ offer }) => offer === null || offer.id !== memory.finishedMessage);
     if (!ctx.signal?.aborted) attempt(() => takeOffer(ctx, "between requests"));

@@ -76,6 +76,12 @@ impl<'a> GitCall<'a> {
             .map(PathBuf::from)
     }
 
+    /// The index file that the command would use.
+    pub fn index(&self) -> Option<PathBuf> {
+        self.ask(&["rev-parse", "--path-format=absolute", "--git-path", "index"])
+            .map(PathBuf::from)
+    }
+
     /// When git runs a shell command, it puts its own folder first on `PATH`, and the real git is in there. This
     /// rewrites `arguments` so that the shell command puts the guard's `links` before that.
     pub fn keep_guard_first(&self, arguments: &mut Vec<OsString>, links: &str) {

@@ -35,6 +35,23 @@ fn is_ssh_for_git(arguments: &[String], tree: &Utf8Path) -> bool {
     only_asks || fetches || pushes_another_repo
 }
 
+/// Whether a git command that can write to the index only talks, or only renews the index's file times.
+pub(super) fn stages_nothing(command: &[String]) -> bool {
+    let Some((subcommand, arguments)) = command.split_first() else {
+        return true;
+    };
+    let given = GitArguments::parse(arguments);
+    let only_talks = given.has_short("h") || given.has_long("--help");
+    only_talks
+        || match subcommand.as_str() {
+            "apply" => given.has_long("--check") && !given.has_long("--apply"),
+            "update-index" => {
+                given.has_long("--refresh --really-refresh") && given.words.is_empty()
+            }
+            _ => given.has_short("n") || given.has_long("--dry-run"),
+        }
+}
+
 /// `command` is a subcommand of git and its arguments.
 pub(super) fn is_harmless_git(command: &[String]) -> bool {
     let Some((subcommand, arguments)) = command.split_first() else {

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use self::git::GitCall;
-use super::rules::Rules;
+use super::rules::{Rules, Scope};
 use super::secrets::Secrets;
 use crate::model::error::{Error, Result};
 use crate::model::variables;
@@ -123,10 +123,28 @@ fn judge_git(
     });
     call.keep_guard_first(arguments, files.links().as_str());
     let mut broken = rules.broken_by("git", &call.command).into_iter();
-    // A rule that the user added holds in every form of its command.
-    let rule =
-        broken.find(|rule| !rule.is_built_in || !harmless::is_harmless_git(&call.command))?;
+    let rule = broken.find(|rule| match rule.scope {
+        Scope::EveryForm => true,
+        Scope::HarmfulForms => !harmless::is_harmless_git(&call.command),
+        Scope::UsersIndex => {
+            !harmless::stages_nothing(&call.command) && has_users_index(&call, settings)
+        }
+    })?;
     is_supervised(&call.common_dir()?, files, settings).then_some(rule.instead)
+}
+
+/// Whether the command would use the index of the user's tree, or of a submodule in it. A worktree has its own,
+/// and so has a command that names one in `GIT_INDEX_FILE`.
+fn has_users_index(call: &GitCall, settings: &Settings) -> bool {
+    let origin = settings.worktree.as_ref().map(|worktree| &worktree.origin);
+    let users_repo = origin.or(settings.git.as_ref());
+    let git_folder = users_repo
+        .map(|repo| repo.git_dir.clone().into())
+        .or_else(|| call.common_dir());
+    let Some((index, git_folder)) = call.index().zip(git_folder) else {
+        return false;
+    };
+    index == git_folder.join("index") || index.starts_with(git_folder.join("modules"))
 }
 
 /// Whether `git_folder` is that of the supervised repository or of a submodule. Where the worker was given a

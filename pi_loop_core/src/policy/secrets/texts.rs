@@ -1,10 +1,9 @@
 //! Which texts of a value could hold a secret.
 
-use crate::model::change::{Change, Merged, Uncovered};
-use crate::model::message::Sent;
+use crate::model::change::{Change, IgnoredChange, Merged, OtherChange, Uncovered};
 use crate::model::report::{Check, Earlier, Failure, Ping, Report, Violation};
 use crate::model::status::Status;
-use crate::state::record::{Death, Record, Snapshot};
+use crate::state::record::{Death, Record, Snapshot, Writes};
 
 type Visitor<'a> = dyn FnMut(&mut String) + 'a;
 
@@ -53,15 +52,17 @@ texts_of!(Check, texts: [command, output], others: [passed]);
 texts_of!(Death, texts: [screen, ended, failure], others: [exit, at_once]);
 texts_of!(Earlier, texts: [message], others: [time, outcome]);
 texts_of!(Failure, texts: [reason], others: [duty]);
-texts_of!(Merged, texts: [changes, uncovered], others: [round]);
+texts_of!(Merged, texts: [changes, ignored, uncovered], others: [round]);
+texts_of!(IgnoredChange, texts: [path], others: [status, by, lost]);
+texts_of!(OtherChange, texts: [path], others: [status, by]);
 texts_of!(Ping, texts: [message], others: [time, before_delivery]);
-texts_of!(Sent, texts: [superseded, summary], others: [receipt]);
-texts_of!(Snapshot, texts: [changes, uncovered, findings], others: [edge, turn, round, through, tree]);
+texts_of!(Snapshot, texts: [uncovered, findings], others: [through, began, index, links]);
 texts_of!(Violation, texts: [what], others: [blocked]);
 texts_of!(
     Report,
     texts: [
-        doing, pings, earlier, summary, message, screen, changes, uncovered, checks, violations, failures, notes
+        doing, pings, earlier, summary, message, screen, changes, others, ignored, uncovered, checks,
+        violations, failures, notes
     ],
     others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, usage, worktree]
 );
@@ -86,24 +87,28 @@ impl HasTexts for Record {
             | Record::Unusable { reason: text }
             | Record::Rejected { reason: text, .. }
             | Record::Typed { text }
-            | Record::Tool { text, .. }
             | Record::Dialog { title: text }
             | Record::Ping { message: text, .. }
             | Record::Blocked { command: text } => visit(text),
+            Record::Tool { text, writes, .. } => {
+                visit(text);
+                if let Writes::Path(path) = writes {
+                    let mut masked = path.to_string();
+                    visit(&mut masked);
+                    // A path that is not known any more is safest taken for any path.
+                    if masked != path.as_str() {
+                        *writes = Writes::Anything;
+                    }
+                }
+            }
             Record::Stopping { cause, .. } => cause.visit_texts(visit),
             Record::Swept { ended } => ended.visit_texts(visit),
             Record::Snapshot(snapshot) => snapshot.visit_texts(visit),
             Record::Failed(failure) => failure.visit_texts(visit),
             Record::Exited(death) => death.visit_texts(visit),
-            Record::Checked {
-                checks,
-                fix,
-                uncovered,
-                ..
-            } => {
+            Record::Checked { checks, fix, .. } => {
                 checks.visit_texts(visit);
                 fix.visit_texts(visit);
-                uncovered.visit_texts(visit);
             }
             Record::CalledBack { line, skipped } => {
                 visit(line);
@@ -118,7 +123,13 @@ impl HasTexts for Record {
             Record::Starting { .. }
             | Record::Shares { .. }
             | Record::Undone { .. }
+            | Record::Moving { .. }
+            | Record::InheritedUndo { .. }
             | Record::Applied { .. }
+            | Record::Imported(_)
+            | Record::Format1Snapshot(_)
+            | Record::Format1Applied { .. }
+            | Record::CallsOutlastedPing
             | Record::Started
             | Record::Overdue
             | Record::FolderRestored

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::change::{Change, Uncovered};
+use super::tree_news::{Freshness, TreeNews};
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Violation};
@@ -11,14 +11,18 @@ use crate::policy::secrets::Secrets;
 use crate::session::observer::Observer;
 use crate::session::{neighbours, screen, status};
 use crate::state::capability::Capability;
-use crate::state::notice::{Need, Notice, NoticeKind, PingTiming};
-use crate::state::record::{Death, Edge, Record};
+use crate::state::notice::{Notice, NoticeKind, PingTiming};
+use crate::state::record::{Death, Format1Snapshot, Record, Snapshot};
 use crate::state::{Round, State};
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
 
 /// The report on all that is unread, and the record that marks it read. `otherwise` is the outcome if nothing is.
-pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report, Record)> {
+pub(super) fn report(
+    observer: &Observer,
+    otherwise: Outcome,
+    freshness: Freshness,
+) -> Result<(Report, Record)> {
     let journal = &observer.journal;
     let state = journal.view();
     let outcome = state.outcome().unwrap_or(otherwise);
@@ -40,16 +44,21 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         failures.push(Failure::new(Duty::Settings, error));
         None
     });
-    let (changes, mut uncovered) = changes(journal, round, outcome)?;
-    let checks = match journal.optional_record(round.verdict)? {
-        Some(Record::Checked {
-            checks,
-            uncovered: during_checks,
-            ..
-        }) => {
-            uncovered.extend(during_checks);
-            checks
+    let tree = TreeNews::of(journal, round.number, freshness)?;
+    let mut uncovered = tree.blind_spots;
+    let (changes, others, ignored) = match tree.listing {
+        Some(listing) => {
+            uncovered.extend(listing.uncovered);
+            (
+                Some(listing.changes),
+                Some(listing.others),
+                Some(listing.ignored),
+            )
         }
+        None => (None, None, None),
+    };
+    let checks = match journal.optional_record(round.verdict)? {
+        Some(Record::Checked { checks, .. }) => checks,
         _ => checks_without_result(settings.as_ref()),
     };
     let mut notes = Vec::from_iter(summary.note);
@@ -80,6 +89,8 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         stopped: state.has_exited() && state.is_stopping(),
         interrupted: outcome == Outcome::Idle && state.was_interrupted(),
         changes,
+        others,
+        ignored,
         uncovered,
         checks,
         violations: violations(journal, state)?,
@@ -95,6 +106,7 @@ pub(super) fn report(observer: &Observer, otherwise: Outcome) -> Result<(Report,
         Record::Read {
             through: journal.offset(),
             summary: summary.stamp,
+            changes_through: tree.through,
         },
     ))
 }
@@ -126,38 +138,6 @@ fn last_words(journal: &Journal, state: &State) -> Result<Option<String>> {
         .and_then(|notice| notice.words)
         .map(|id| journal.text(id))
         .transpose()
-}
-
-/// The round's changes if they are known, and what they cannot cover.
-fn changes(
-    journal: &Journal,
-    round: &Round,
-    outcome: Outcome,
-) -> Result<(Option<Vec<Change>>, Vec<Uncovered>)> {
-    let state = journal.view();
-    let Some(Record::Snapshot(snapshot)) =
-        journal.optional_record(round.missing_snapshot.or(round.snapshot))?
-    else {
-        // A turn that ends before its first snapshot has run no tool.
-        let is_known = state.has(Capability::Snapshots) && !is_mid_turn(outcome);
-        return Ok((is_known.then(Vec::new), Vec::new()));
-    };
-    // The keeper may have been lost with the span open, or a later notice may still wait for its snapshot.
-    let was_never_closed = state.is_over() && snapshot.edge != Edge::Close;
-    let is_too_early = snapshot.edge == Edge::Open
-        && state
-            .unread
-            .iter()
-            .any(|notice| notice.snapshot == Need::Awaited);
-    let is_known = !is_mid_turn(outcome) && !was_never_closed && !is_too_early;
-    Ok((snapshot.changes.filter(|_| is_known), snapshot.uncovered))
-}
-
-fn is_mid_turn(outcome: Outcome) -> bool {
-    matches!(
-        outcome,
-        Outcome::Stalled(_) | Outcome::Blocked | Outcome::Timeout
-    )
 }
 
 fn checks_without_result(settings: Option<&Settings>) -> Vec<Check> {
@@ -218,8 +198,9 @@ fn violations(journal: &Journal, state: &State) -> Result<Vec<Violation>> {
     let mut violations = Vec::new();
     for &id in &state.violations {
         match journal.entry(id)?.record {
-            Record::Snapshot(snapshot) => {
-                violations.extend(snapshot.findings.into_iter().map(|what| Violation {
+            Record::Snapshot(Snapshot { findings, .. })
+            | Record::Format1Snapshot(Format1Snapshot { findings, .. }) => {
+                violations.extend(findings.into_iter().map(|what| Violation {
                     blocked: false,
                     what,
                 }));

@@ -1,6 +1,7 @@
 //! Sleeping until one of several sessions has something to tell.
 
 pub(super) mod compose;
+mod tree_news;
 mod watched;
 
 use std::sync::Arc;
@@ -308,8 +309,9 @@ impl Watcher {
             reports: Vec::new(),
             marks: Vec::new(),
         };
-        for watched in all.into_iter().filter(is_chosen) {
-            let (report, mark) = compose::report(&watched.observer, otherwise)?;
+        for mut watched in all.into_iter().filter(is_chosen) {
+            let freshness = watched.freshen_tree()?;
+            let (report, mark) = compose::report(&watched.observer, otherwise, freshness)?;
             wake.reports.push(report);
             wake.marks.push((watched, mark));
         }

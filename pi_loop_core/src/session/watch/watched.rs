@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::tree_news::Freshness;
 use crate::model::choices::Limits;
 use crate::model::error::Result;
 use crate::ping::summary::Summary;
 use crate::policy::secrets::Secrets;
-use crate::session::Session;
 use crate::session::observer::{Custodian, Observer};
+use crate::session::{Session, snapshots};
 use crate::state::State;
-use crate::state::record::Record;
+use crate::state::record::{Record, RecordId};
 use crate::store::heartbeat::Heartbeat;
 use crate::store::session_files::LockKind;
 use crate::store::settings::Settings;
@@ -19,6 +22,10 @@ use crate::store::state_dir::StateDir;
 use crate::sys::dir_watcher::{DirWatcher, QUICK_RECHECK, Waker};
 use crate::sys::lock::Lock;
 use crate::sys::processes;
+use crate::tree::authors::Evidence;
+
+/// How long a report waits for a snapshot that the watcher takes itself.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Watched {
     pub observer: Observer,
@@ -28,6 +35,8 @@ pub(super) struct Watched {
     watching: Lock,
     /// While this is set, a thread waits for the death of a worker that has no keeper to tell of it.
     death_watch: Option<Arc<()>>,
+    /// When the watch began, by the clock and by the journal.
+    began: (Timestamp, RecordId),
 }
 
 impl Watched {
@@ -44,6 +53,7 @@ impl Watched {
         let watching = Lock::shared(&observer.files().lock(LockKind::Watchers))?;
         Ok(Watched {
             limits: saved_limits(&observer),
+            began: (Timestamp::now(), observer.journal.offset()),
             observer,
             watching,
             death_watch: None,
@@ -89,6 +99,44 @@ impl Watched {
             Custodian::Launcher => until_stall.min(QUICK_RECHECK),
             Custodian::Keeper | Custodian::Nobody => until_stall,
         })
+    }
+
+    /// Takes a snapshot, unless the keeper has taken one for this very report. So a report has all that was
+    /// changed before its watch began, and before what it tells of.
+    pub fn freshen_tree(&mut self) -> Result<Freshness> {
+        let view = self.observer.journal.view();
+        if !view.keeps_chain() {
+            let ends_work = view.unread.iter().any(|notice| notice.kind.ends_work());
+            return Ok(if ends_work {
+                Freshness::Fresh
+            } else {
+                Freshness::Stale
+            });
+        }
+        let (time, offset) = self.began;
+        let is_recent = match view.tree.failure {
+            Some(failure) => failure >= offset,
+            None => view.tree.latest.is_some_and(|latest| latest.began >= time),
+        };
+        let covers_news = !view.unread.is_empty() && view.is_snapshot_after_news();
+        if is_recent && covers_news {
+            return Ok(Freshness::Fresh);
+        }
+        // News can come in while the first is taken.
+        for _ in 0..2 {
+            if snapshots::take(self.observer.files(), Evidence::None, SNAPSHOT_PATIENCE).is_err() {
+                return Ok(if covers_news {
+                    Freshness::Fresh
+                } else {
+                    Freshness::Stale
+                });
+            }
+            self.observer.journal.refresh()?;
+            if self.observer.journal.view().is_snapshot_after_news() {
+                break;
+            }
+        }
+        Ok(Freshness::Fresh)
     }
 
     fn watch_for_death(&mut self, waker: Waker) {

@@ -5,9 +5,11 @@ use jiff::Timestamp;
 use crate::model::name::SessionName;
 use crate::model::terminal::Terminal;
 use crate::state::State;
+use crate::state::capability::{Capabilities, Capability};
 use crate::state::life::{FirstMessage, Life, Phase, StopReason};
-use crate::state::notice::{Need, NoticeKind};
+use crate::state::notice::NoticeKind;
 use crate::state::record::RecordId;
+use crate::state::tree::Format1Tree;
 
 /// Whether the checks that a dead worker's last ping called for will still run.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +19,14 @@ pub(super) enum AfterDeath {
 }
 
 impl State {
+    pub(super) fn launch(&mut self, capabilities: &Capabilities, task: &str) {
+        self.capabilities = capabilities.clone();
+        self.task = Some(task.to_owned());
+        if self.has(Capability::Format1Snapshots) {
+            self.tree.format1 = Some(Format1Tree::default());
+        }
+    }
+
     pub(super) fn begin_life(&mut self, terminal: &Terminal, time: Timestamp) {
         self.supersede(|_| true);
         self.life = Life {
@@ -35,8 +45,14 @@ impl State {
         self.pings = before.pings;
         self.pings.logged = logged;
         self.summary = before.summary;
+        // Our last run's work can still be reviewed, and that needs its chain.
+        self.tree = before.tree;
         self.unread = before.unread;
         self.unread.retain(|notice| notice.kind.is_ping());
+        self.tree.activities.clear();
+        self.stop_awaiting_calls();
+        self.stop_awaiting_verdict();
+        self.stop_awaiting_snapshots();
     }
 
     pub(super) fn add_neighbour(&mut self, session: &SessionName) {
@@ -75,7 +91,7 @@ impl State {
         if self.has_exited() {
             return;
         }
-        self.end_turn(time, Phase::Exited);
+        self.end_turn(id, time, Phase::Exited);
         self.life.death = Some(id);
         self.close_dialog();
         if self.life.stop != Some(StopReason::Replaced) {
@@ -85,9 +101,15 @@ impl State {
 
     pub(super) fn lose_keeper(&mut self, id: RecordId, time: Timestamp) {
         self.die(id, time, AfterDeath::NothingRuns);
-        self.span = None;
-        for notice in &mut self.unread {
-            notice.snapshot = Need::Met;
+        // Whoever found the loss has tried a last snapshot. If that failed, a later one takes in what is left.
+        self.follow_checks(id, time);
+        let unrecorded = std::mem::take(&mut self.tree.activities);
+        if self.tree.failure.is_some() {
+            self.tree.missed.extend(unrecorded);
         }
+        if let Some(old) = &mut self.tree.format1 {
+            old.open_span = None;
+        }
+        self.stop_awaiting_snapshots();
     }
 }

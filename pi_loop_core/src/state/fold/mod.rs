@@ -3,26 +3,32 @@
 //! Many processes write records, so one can arrive after the thing that it speaks of has passed. Each handler
 //! says at its top when it ignores its record.
 
+mod checks;
 mod life;
 mod messages;
 mod notices;
-mod results;
+mod tree;
 mod turns;
+
+use jiff::Timestamp;
 
 use self::life::AfterDeath;
 use super::life::{ApiKey, Compaction, Process, StopReason, Trust, TurnEnd};
 use super::notice::NoticeKind;
 use super::record::{Entry, Record, RecordId};
+use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
 
 impl State {
     pub fn apply(&mut self, id: RecordId, entry: &Entry) {
-        let time = entry.time;
-        match &entry.record {
-            Record::Launched { capabilities, task } => {
-                self.capabilities = capabilities.clone();
-                self.task = Some(task.clone());
-            }
+        self.defer_snapshots_of_held_notices(id);
+        self.dispatch(id, entry.time, &entry.record);
+        self.follow_checks(id, entry.time);
+    }
+
+    fn dispatch(&mut self, id: RecordId, time: Timestamp, record: &Record) {
+        match record {
+            Record::Launched { capabilities, task } => self.launch(capabilities, task),
             Record::Starting { terminal } => self.begin_life(terminal, time),
             Record::Adopted { terminal, logged } => self.adopt(terminal, *logged),
             Record::Shares { session } => self.add_neighbour(session),
@@ -57,7 +63,7 @@ impl State {
                 self.turn.typed = Some(id);
                 self.take_instruction();
             }
-            Record::Began { turn, message } => self.begin_turn(turn, *message, time),
+            Record::Began { message } => self.begin_turn(id, time, *message),
             Record::Delivered { message } => self.deliver(*message),
             Record::Rejected { keyless: true, .. } => {
                 // Nothing is wrong with the message, so it stays queued for a resume.
@@ -74,8 +80,13 @@ impl State {
                 self.notify(id, NoticeKind::Error, Some(id));
             }
 
-            Record::Tool { call, text } => self.begin_call(call, text),
-            Record::ToolDone { call, digest } => self.finish_call(id, call, digest),
+            Record::Tool { call, text, writes } => {
+                if self.is_working() {
+                    self.begin_call(call, text);
+                    self.request_activity(id, time, Actor::Call(call.clone()), writes.clone());
+                }
+            }
+            Record::ToolDone { call, digest } => self.finish_call(id, time, call, digest),
             Record::Replied {
                 error: Some(_),
                 usage,
@@ -102,17 +113,26 @@ impl State {
             Record::PingLogEmptied => self.pings.logged = 0,
             Record::Blocked { .. } => self.violations.push(id),
             Record::Failed(failure) => self.fail(id, failure.duty),
-            Record::Snapshot(snapshot) => self.take_snapshot(id, snapshot),
-            Record::Checked {
-                of, checks, fix, ..
-            } => self.take_verdict(id, *of, checks, fix.as_deref()),
+            Record::CallsOutlastedPing => self.outlast_ping(),
+            Record::Snapshot(snapshot) => self.take_snapshot(id, time, snapshot),
+            Record::Format1Snapshot(snapshot) => self.take_format1_snapshot(id, snapshot),
+            Record::Imported(imported) => self.import_format1(id, imported),
+            Record::Moving { .. } => self.begin_undo(id, time),
+            Record::Checked { of, checks, fix } => {
+                self.take_verdict(id, time, *of, checks, fix.as_deref())
+            }
             Record::Overdue => {
                 if self.checks.due.is_none() {
                     self.stop_awaiting_verdict();
                 }
             }
 
-            Record::Read { through, summary } => {
+            Record::Read {
+                through,
+                summary,
+                changes_through,
+            } => {
+                self.mark_changes_reported(changes_through.unwrap_or_default());
                 self.mark_read(*through);
                 self.note_shown(*summary);
             }
@@ -124,7 +144,9 @@ impl State {
             // These are history: the log and the review commands read them from the journal.
             Record::Swept { .. }
             | Record::Undone { .. }
+            | Record::InheritedUndo { .. }
             | Record::Applied { .. }
+            | Record::Format1Applied { .. }
             | Record::CalledBack { .. }
             | Record::FolderRestored => {}
         }

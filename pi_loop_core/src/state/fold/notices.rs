@@ -17,8 +17,38 @@ impl State {
             round: self.round.number,
             kind,
             words,
-            snapshot: Need::awaited_if(kind.shows_results() && self.span.is_some()),
-            verdict: Need::awaited_if(kind.shows_results() && self.checks.owed.is_some()),
+            calls: Need::awaited_if(kind.is_ping() && self.has_calls_to_await()),
+            verdict: Need::awaited_if(kind.ends_work() && self.checks.owed.is_some()),
+            snapshot: Need::awaited_if(kind.ends_work() && self.is_snapshot_coming(kind)),
+            snapshot_after: id,
+        }
+    }
+
+    /// A keeper of format 1 would never say that the calls have gone on for too long.
+    fn has_calls_to_await(&self) -> bool {
+        !self.turn.calls.is_empty() && self.tree.format1.is_none()
+    }
+
+    /// Whether a keeper is there to take a snapshot for a new notice.
+    pub(super) fn is_snapshot_coming(&self, kind: NoticeKind) -> bool {
+        match self.tree.format1 {
+            Some(old) => old.open_span.is_some() && !matches!(kind, NoticeKind::Verdict(_)),
+            None => self.keeps_chain() && (!kind.is_ping() || !self.is_over()),
+        }
+    }
+
+    /// This runs before each record. A notice that is still held needs a snapshot from after that record.
+    pub(super) fn defer_snapshots_of_held_notices(&mut self, id: RecordId) {
+        for notice in &mut self.unread {
+            if notice.is_held() {
+                notice.snapshot_after = id;
+            }
+        }
+    }
+
+    pub(super) fn stop_awaiting_calls(&mut self) {
+        for notice in &mut self.unread {
+            notice.calls = Need::Met;
         }
     }
 

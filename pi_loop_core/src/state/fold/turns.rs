@@ -8,14 +8,15 @@ use crate::model::report::Usage;
 use crate::state::capability::Capability;
 use crate::state::life::{ApiKey, Compaction, Phase, Repeats, ToolCall, Turn, TurnEnd};
 use crate::state::notice::{NoticeKind, PingTiming, VerdictFor};
-use crate::state::record::{Origin, RecordId};
+use crate::state::record::{Origin, RecordId, Writes};
+use crate::state::tree::Actor;
 use crate::state::{PingFile, QueuedMessage, Round, State};
 
 /// The same call with the same result this many times running is a loop.
 const LOOP_REPEATS: u32 = 10;
 
 impl State {
-    pub(super) fn begin_turn(&mut self, turn: &str, message: Option<RecordId>, time: Timestamp) {
+    pub(super) fn begin_turn(&mut self, id: RecordId, time: Timestamp, message: Option<RecordId>) {
         if self.has_exited() {
             return;
         }
@@ -23,7 +24,6 @@ impl State {
         self.life.phase = Phase::Working;
         self.life.key = ApiKey::Assumed;
         self.turn = Turn {
-            id: turn.to_owned(),
             message,
             ..Turn::default()
         };
@@ -42,6 +42,11 @@ impl State {
             };
             self.previous_round = std::mem::replace(&mut self.round, next);
         }
+        self.end_activities(id, time, is_the_worker);
+        self.stop_awaiting_calls();
+        if !self.has(Capability::Turns) {
+            self.request_activity(id, time, Actor::Turn, Writes::Anything);
+        }
     }
 
     fn make_progress(&mut self) {
@@ -58,9 +63,17 @@ impl State {
         });
     }
 
-    pub(super) fn finish_call(&mut self, id: RecordId, call: &str, digest: &str) {
+    pub(super) fn finish_call(&mut self, id: RecordId, time: Timestamp, call: &str, digest: &str) {
         self.make_progress();
         self.turn.calls.retain(|running| running.id != call);
+        self.end_activities(
+            id,
+            time,
+            |actor| matches!(actor, Actor::Call(ended) if ended == call),
+        );
+        if self.turn.calls.is_empty() {
+            self.stop_awaiting_calls();
+        }
         if self.turn.repeats.digest != digest {
             self.turn.repeats = Repeats {
                 digest: digest.to_owned(),
@@ -119,6 +132,15 @@ impl State {
         self.notify(id, NoticeKind::Ping(self.timing_of_ping()), Some(id));
     }
 
+    /// The ping is reported while the worker goes on, so it does not cover what comes after.
+    pub(super) fn outlast_ping(&mut self) {
+        if !self.turn.calls.is_empty() {
+            self.turn.covering_ping = None;
+            self.turn.closing_ping = None;
+        }
+        self.stop_awaiting_calls();
+    }
+
     fn timing_of_ping(&self) -> PingTiming {
         // The message that began the turn does not count: a worker that is typed into may ping before the
         // keeper has recorded the delivery.
@@ -133,7 +155,9 @@ impl State {
     }
 
     /// What the end of a turn and a death have in common.
-    pub(super) fn end_turn(&mut self, time: Timestamp, phase: Phase) {
+    pub(super) fn end_turn(&mut self, id: RecordId, time: Timestamp, phase: Phase) {
+        self.end_activities(id, time, is_the_worker);
+        self.stop_awaiting_calls();
         self.life.phase = phase;
         self.life.compaction = Compaction::NotRunning;
         self.round.ended.get_or_insert(time);
@@ -146,7 +170,7 @@ impl State {
         if !self.is_working() {
             return;
         }
-        self.end_turn(time, Phase::Idle);
+        self.end_turn(id, time, Phase::Idle);
         self.turn.end = Some(end);
         if self.is_stopping() {
             return;
@@ -184,4 +208,8 @@ impl State {
             self.unread.push(notice);
         }
     }
+}
+
+fn is_the_worker(actor: &Actor) -> bool {
+    matches!(actor, Actor::Call(_) | Actor::Turn)
 }

@@ -3,7 +3,7 @@
 use super::view;
 use crate::model::outcome::{Outcome, Stall};
 use crate::state::State;
-use crate::state::record::{Edge, Record, RecordId};
+use crate::state::record::{Record, RecordId};
 
 /// The same call with the same result this many times running is a loop.
 const LOOP: u32 = 10;
@@ -16,9 +16,8 @@ pub struct Rules {
     rejections: Vec<RecordId>,
     /// Each ping, violation and rejection, and each death that is news. Exactly one report must show each.
     pub happened: Vec<RecordId>,
-    /// The records that came during the open span, and that no snapshot has covered yet.
+    /// The records that came while a keeper took snapshots, and that no snapshot has covered yet.
     not_in_a_snapshot: Vec<RecordId>,
-    is_span_open: bool,
     is_in_turn: bool,
     is_dead: bool,
     pub is_stopping: bool,
@@ -67,7 +66,7 @@ impl Rules {
             }
             Record::Ping { .. } => {
                 self.happened.push(id);
-                self.await_snapshot(id);
+                self.await_snapshot(id, state);
             }
             Record::Blocked { .. } => self.happened.push(id),
             Record::Dialog { .. } => self.alarms.push((id, Outcome::Blocked)),
@@ -77,23 +76,18 @@ impl Rules {
             }
             Record::Tool { .. } | Record::Replied { .. } => self.end_silence(),
             Record::ToolDone { digest, .. } => self.finish_tool(id, digest),
-            Record::Settled { .. } => self.end_turn(id),
+            Record::Settled { .. } => self.end_turn(id, state),
             Record::Stopping { replacing, .. } if !self.is_dead => {
                 self.is_stopping = true;
                 self.is_replacing = *replacing;
             }
             Record::Exited(death) => self.die(id, death.at_once, state),
             Record::Lost => {
-                self.close_span();
                 self.die(id, true, state);
+                self.not_in_a_snapshot.clear();
             }
             Record::Snapshot(snapshot) => {
                 self.not_in_a_snapshot.retain(|id| *id >= snapshot.through);
-                match snapshot.edge {
-                    Edge::Open => self.is_span_open = true,
-                    Edge::Within => {}
-                    Edge::Close => self.close_span(),
-                }
             }
             Record::Read { through, .. } => self.alarms.retain(|(id, _)| id >= through),
             _ => {}
@@ -187,10 +181,10 @@ impl Rules {
         }
     }
 
-    fn end_turn(&mut self, id: RecordId) {
+    fn end_turn(&mut self, id: RecordId, state: &State) {
         self.is_in_turn = false;
         self.end_alarms(|outcome| matches!(outcome, Outcome::Stalled(_)));
-        self.await_snapshot(id);
+        self.await_snapshot(id, state);
     }
 
     fn die(&mut self, id: RecordId, at_once: bool, state: &State) {
@@ -201,7 +195,7 @@ impl Rules {
             return;
         }
         self.is_dead = true;
-        self.end_turn(id);
+        self.end_turn(id, state);
         self.end_alarms(|outcome| outcome == Outcome::Blocked);
         if !self.is_replacing {
             self.happened.push(id);
@@ -209,15 +203,10 @@ impl Rules {
         }
     }
 
-    fn await_snapshot(&mut self, id: RecordId) {
-        if self.is_span_open {
+    fn await_snapshot(&mut self, id: RecordId, state: &State) {
+        let is_ping_of_the_dead = self.is_dead && self.happened.last() == Some(&id);
+        if state.keeps_chain() && !is_ping_of_the_dead {
             self.not_in_a_snapshot.push(id);
         }
-    }
-
-    /// What comes after the closing snapshot was begun belongs to no span, so it waits for nothing.
-    fn close_span(&mut self) {
-        self.is_span_open = false;
-        self.not_in_a_snapshot.clear();
     }
 }

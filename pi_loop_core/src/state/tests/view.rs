@@ -5,6 +5,7 @@ use crate::state::State;
 use crate::state::life::Phase;
 use crate::state::notice::Notice;
 use crate::state::record::{Origin, RecordId};
+use crate::state::tree::Actor;
 
 /// A notice, as far as the tests look at it.
 #[derive(Clone, Copy, Debug)]
@@ -56,8 +57,9 @@ pub fn is_idle(state: &State) -> bool {
     state.life.phase == Phase::Idle
 }
 
-pub fn has_cleared_call(state: &State) -> bool {
-    state.is_tree_on_record() && !state.turn.calls.is_empty()
+pub fn cleared_call(state: &State) -> Option<String> {
+    let mut calls = state.turn.calls.iter().map(|call| call.id.clone());
+    calls.find(|id| state.may_start(&Actor::Call(id.clone())))
 }
 
 /// The record that calls for a run of the checks.

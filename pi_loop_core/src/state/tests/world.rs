@@ -10,8 +10,9 @@ use crate::model::report::{Check, Usage};
 use crate::model::terminal::Terminal;
 use crate::state::State;
 use crate::state::capability::{Capabilities, Capability};
-use crate::state::duty::{SnapshotDuty, When};
-use crate::state::record::{Death, Edge, Entry, Origin, Record, RecordId, Snapshot};
+use crate::state::duty::{Hold, When};
+use crate::state::record::{Death, Entry, Origin, Record, RecordId, Snapshot, Writes};
+use crate::state::tree::Actor;
 
 /// The kind of session to play.
 #[derive(Clone, Copy, Debug, Default)]
@@ -135,9 +136,11 @@ impl World {
             },
             Step::Reject { keyless } => self.reject(keyless),
             Step::Keep { passes } => self.keep(passes),
-            Step::LosePatience if self.state.held_ping().is_some() => {
-                self.record(Record::Overdue);
-            }
+            Step::LosePatience => match self.state.held_ping() {
+                Some((_, Hold::Calls)) => drop(self.record(Record::CallsOutlastedPing)),
+                Some((_, Hold::TurnEnd)) => drop(self.record(Record::Overdue)),
+                None => {}
+            },
             Step::Stop { replacing } => {
                 self.record(Record::Stopping {
                     replacing,
@@ -167,6 +170,7 @@ impl World {
                     self.record(Record::Read {
                         through,
                         summary: None,
+                        changes_through: Some(through),
                     });
                 }
             }
@@ -273,15 +277,16 @@ impl World {
 
     fn call_tool(&mut self) {
         self.record(Record::Tool {
-            call: String::new(),
+            call: self.next.to_string(),
             text: String::new(),
+            writes: Writes::Anything,
         });
         self.owes_news = true;
     }
 
     fn finish_tool(&mut self, digest: String) {
         self.record(Record::ToolDone {
-            call: String::new(),
+            call: view::cleared_call(&self.state).unwrap(),
             digest,
         });
     }
@@ -313,10 +318,7 @@ impl World {
 
     fn begin_turn(&mut self, message: Option<RecordId>) {
         self.is_keyless = false;
-        self.record(Record::Began {
-            turn: self.next.to_string(),
-            message,
-        });
+        self.record(Record::Began { message });
     }
 
     fn deliver(&mut self, message: Option<RecordId>) {
@@ -350,7 +352,7 @@ impl World {
         if self.keeper.typing != Some(offer.id) {
             self.keeper.typing = Some(offer.id);
             self.begin_turn(Some(offer.id));
-        } else if self.is_git_quiet() {
+        } else if self.state.may_start(&Actor::Turn) {
             self.deliver(Some(offer.id));
             if !self.has_started {
                 self.start_worker();
@@ -378,12 +380,12 @@ impl World {
     }
 
     fn may_run_tool(&self) -> bool {
-        self.keeper.snapshot.is_none() && view::has_cleared_call(&self.state)
+        view::cleared_call(&self.state).is_some()
     }
 
     /// Whether no snapshot is due or in flight.
     fn is_git_quiet(&self) -> bool {
-        self.keeper.snapshot.is_none() && self.state.snapshot_duty().is_none()
+        self.keeper.snapshot.is_none() && !self.state.is_snapshot_due()
     }
 
     /// Does the next half of a duty. Snapshots come first, so checks start only while git is quiet.
@@ -395,8 +397,12 @@ impl World {
             self.record(Record::Snapshot(snapshot));
         } else if let Some(verdict) = self.keeper.verdict.take() {
             self.record(verdict);
-        } else if let Some(duty) = self.state.snapshot_duty() {
-            self.begin_snapshot(duty);
+        } else if self.state.is_snapshot_due() {
+            self.keeper.snapshot = Some(Snapshot {
+                index: Some(0),
+                uncovered: vec![],
+                ..Snapshot::failed(self.next, "")
+            });
         } else if let Some(of) = self.keeper.checking.take() {
             self.end_checks(of, passes);
         } else if due.is_some() {
@@ -404,30 +410,8 @@ impl World {
         }
     }
 
-    fn begin_snapshot(&mut self, duty: SnapshotDuty) {
-        self.keeper.snapshot = Some(Snapshot {
-            edge: duty.edge,
-            turn: duty.turn,
-            round: duty.round,
-            through: self.next,
-            tree: Some(self.next.to_string()),
-            changes: None,
-            uncovered: vec![],
-            findings: vec![],
-        });
-    }
-
-    /// A plain worker's span is still open when its checks start, and is closed when they end.
-    fn begin_snapshot_after_checks(&mut self) {
-        if let Some(duty) = self.state.snapshot_of_span(Edge::Close) {
-            assert!(self.mode.plain, "checks ran within one of pi's spans");
-            self.begin_snapshot(duty);
-        }
-    }
-
     /// The keeper chooses here whether to ask for a fix. Anything may happen before it records that.
     fn end_checks(&mut self, of: RecordId, passes: bool) {
-        self.begin_snapshot_after_checks();
         self.keeper.verdict = Some(Record::Checked {
             of,
             checks: vec![Check {
@@ -436,7 +420,6 @@ impl World {
                 output: None,
             }],
             fix: (!passes && self.state.may_fix(1)).then(String::new),
-            uncovered: vec![],
         });
     }
 }

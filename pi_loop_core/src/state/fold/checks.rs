@@ -1,0 +1,61 @@
+//! Calling for the checks, and taking their verdict.
+
+use jiff::Timestamp;
+
+use crate::model::message::Delivery;
+use crate::model::report::Check;
+use crate::state::notice::{Need, NoticeKind, VerdictFor};
+use crate::state::record::{Origin, RecordId};
+use crate::state::tree::Actor;
+use crate::state::{QueuedMessage, State};
+
+impl State {
+    pub(super) fn call_for_checks(&mut self, id: RecordId) {
+        self.checks.due = Some(id);
+        if !self.has_instruction() && self.turn.covering_ping.is_none() {
+            self.checks.owed.get_or_insert(VerdictFor::TurnEnd);
+        }
+        // A ping that was overdue, but that nobody has read, can wait for the result after all.
+        let snapshot = Need::awaited_if(self.is_snapshot_coming(NoticeKind::Idle));
+        for notice in &mut self.unread {
+            if notice.kind.is_ping() && self.checks.owed.is_some() {
+                notice.verdict = Need::Awaited;
+                notice.snapshot = snapshot;
+            }
+        }
+    }
+
+    pub(super) fn take_verdict(
+        &mut self,
+        id: RecordId,
+        time: Timestamp,
+        of: RecordId,
+        checks: &[Check],
+        fix: Option<&str>,
+    ) {
+        if self.checks.due != Some(of) {
+            return;
+        }
+        self.checks.due = None;
+        self.end_activities(id, time, |actor| *actor == Actor::Checks(of));
+        self.round.verdict = Some(id);
+        let has_passed = checks.iter().all(|check| check.passed == Some(true));
+        let words = (!has_passed).then_some(id);
+        // The keeper chose to fix before it could see a death or an instruction that has come since.
+        if fix.is_some() && !self.has_exited() && !self.has_instruction() {
+            self.take_instruction();
+            self.checks.fixes += 1;
+            self.queue.push(QueuedMessage {
+                id,
+                delivery: Delivery::After,
+                origin: Origin::Fix,
+            });
+        } else if let Some(owed) = self.checks.owed.take() {
+            self.stop_awaiting_verdict();
+            self.notify(id, NoticeKind::Verdict(owed), words);
+        } else if !has_passed {
+            let notice = self.new_notice(id, NoticeKind::Verdict(VerdictFor::TurnEnd), words);
+            self.earlier.push(notice);
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Adding a snapshot to a session's chain.
+//!
+//! Any process may do that, under the snapshots' lock. It reads the state only once it has the lock, and writes
+//! its record before it lets go. So the activities that it sees are all that can have changed the tree.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use camino::Utf8Path;
+use jiff::Timestamp;
+
+use super::authors::{self, Evidence};
+use super::index::Index;
+use super::pack::Pack;
+use super::restore::STAGING;
+use super::scan::{Purpose, Scan};
+use super::version::{Content, Delta, TreePath, join};
+use super::{findings, format1};
+use crate::model::change::{Author, Uncovered, UncoveredReason};
+use crate::model::error::{Error, Result};
+use crate::model::repo::Repo;
+use crate::state::record::{Record, Snapshot, Writes};
+use crate::store::journal::Journal;
+use crate::store::session_files::{LockKind, SessionFiles};
+use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
+use crate::sys::files;
+use crate::sys::lock::Lock;
+
+/// How long a snapshot may take while a report waits for it.
+pub(crate) const SNAPSHOT_LIMIT: Duration = Duration::from_secs(30);
+
+/// Why the changes of a round can never be known.
+pub(crate) const BEGAN_UNSEEN: &str = "the worker began before any snapshot had succeeded";
+
+/// Makes a record fit for the journal.
+pub(crate) type Masker = Box<dyn Fn(Record) -> Record + Send>;
+
+/// A session's snapshots, locked until this is dropped.
+pub(crate) struct Chain {
+    pub journal: Journal,
+    pub pack: Pack,
+    pub settings: Settings,
+    /// The tree that the worker edits.
+    pub repo: Repo,
+    pub(super) deadline: Deadline,
+    mask: Masker,
+    _lock: Lock,
+}
+
+impl Chain {
+    /// Whatever is done with the chain ends at `deadline`.
+    pub fn open(
+        files: &SessionFiles,
+        settings: &Settings,
+        mask: Masker,
+        deadline: &Deadline,
+    ) -> Result<Chain> {
+        let not_in_git = || Error::NotInGit {
+            name: files.name().clone(),
+            repo: settings.repo.clone(),
+        };
+        let repo = settings.git.clone().ok_or_else(not_in_git)?;
+        if !files.is_in_store() {
+            return Err(Error::OldWorker {
+                name: files.name().clone(),
+            });
+        }
+        let lock = Lock::exclusive_by(&files.lock(LockKind::Snapshots), deadline)?;
+        let mut chain = Chain {
+            journal: Journal::open(files)?,
+            pack: Pack::for_writing(files)?,
+            settings: settings.clone(),
+            repo,
+            deadline: deadline.clone(),
+            mask,
+            _lock: lock,
+        };
+        if chain.journal.state().tree.format1.is_some() {
+            format1::import(&mut chain)?;
+        }
+        Ok(chain)
+    }
+
+    pub fn record(&mut self, record: Record) -> Result<()> {
+        self.journal.record((self.mask)(record))?;
+        Ok(())
+    }
+
+    /// Takes a snapshot and records it.
+    pub fn snapshot(&mut self) -> Result<()> {
+        self.snapshot_with(Evidence::default())
+    }
+
+    /// Like [`Chain::snapshot`], for a caller who knows more of the authors than the journal does.
+    pub fn snapshot_with(&mut self, evidence: Evidence) -> Result<()> {
+        self.journal.refresh()?;
+        let files = self.journal.files().clone();
+        let state = self.journal.state();
+        let mut snapshot = Snapshot {
+            through: self.journal.offset(),
+            began: Timestamp::now(),
+            index: None,
+            links: Vec::new(),
+            uncovered: Vec::new(),
+            findings: Vec::new(),
+        };
+        let claims = state.claims();
+        let (before, mut now, mut number) = match state.tree.latest {
+            Some(latest) => {
+                let before = Index::load(&files, &self.settings.run, latest.index)?;
+                let now = self.scan(&self.repo, Purpose::NextSnapshot, &before)?;
+                (Some(before), now, latest.index)
+            }
+            None => {
+                let earlier = Index::left_by_earlier_run(&files).unwrap_or_default();
+                (
+                    None,
+                    self.scan(&self.repo, Purpose::FirstSnapshot, &earlier)?,
+                    0,
+                )
+            }
+        };
+        if let Some(before) = &before {
+            let mut deltas = before.top.deltas_to(&now.top);
+            keep_moved_files_ignored(&mut deltas, &mut now);
+            let shares = authors::share_out(self, deltas, &claims, evidence);
+            if claims
+                .iter()
+                .any(|claim| claim.author != Author::Unknown && claim.writes == Writes::Anything)
+            {
+                snapshot.findings = findings::in_repository(self, &before.git, &now.git)?;
+            }
+            snapshot
+                .findings
+                .extend(findings::in_files(self, &shares, before, &mut now)?);
+            for share in shares {
+                snapshot.links.push(share.into_link(self, &now.git)?);
+            }
+            // Without a new number, a kill before the record would hide these from the next snapshot.
+            if !snapshot.links.is_empty() || !snapshot.findings.is_empty() {
+                number += 1;
+            }
+        } else if claims.iter().any(|claim| claim.author == Author::Worker) {
+            snapshot
+                .uncovered
+                .push(Uncovered::Everything(BEGAN_UNSEEN.into()));
+        }
+        snapshot.uncovered.extend(closed_folders(&now));
+        snapshot.index = Some(number);
+        if before.as_ref() != Some(&now) {
+            now.save(&files, &self.settings.run, number)?;
+        }
+        self.record(Record::Snapshot(snapshot))?;
+        Index::remove_all_but(&files, &self.settings.run, number);
+        Ok(())
+    }
+
+    /// The tree as the latest snapshot found it.
+    pub(super) fn index(&self) -> Result<Index> {
+        match self.journal.state().tree.latest {
+            Some(latest) => Index::load(self.journal.files(), &self.settings.run, latest.index),
+            None => Ok(Index::default()),
+        }
+    }
+
+    pub(super) fn scan(&self, repo: &Repo, purpose: Purpose, before: &Index) -> Result<Index> {
+        let root = self.journal.files().dir().root();
+        let our_folders = [
+            root.path(),
+            self.journal.files().shared().path(),
+            root.store(),
+        ];
+        let mut excluded: BTreeSet<TreePath> = our_folders
+            .into_iter()
+            .filter_map(|folder| inside(repo, folder))
+            .collect();
+        excluded.insert(STAGING.into());
+        if let Some(worktree) = &self.settings.worktree {
+            excluded.extend(worktree.links.iter().map(|link| link.as_str().into()));
+            excluded.extend(inside(repo, &worktree.path));
+        }
+        Scan {
+            repo,
+            excluded: &excluded,
+            pack: &self.pack,
+            deadline: &self.deadline,
+            purpose,
+        }
+        .run(before)
+    }
+}
+
+/// `path` from the top of the tree and with its links resolved, if it is in the tree.
+pub(super) fn inside(repo: &Repo, path: &Utf8Path) -> Option<TreePath> {
+    Some(
+        files::resolve(path)
+            .strip_prefix(&repo.top)
+            .ok()?
+            .as_str()
+            .into(),
+    )
+}
+
+/// An ignored file that was moved to a name that is not ignored is as secret as before.
+fn keep_moved_files_ignored(deltas: &mut [Delta], now: &mut Index) {
+    let deleted = deltas
+        .iter()
+        .filter(|delta| delta.new.is_none() && delta.is_ignored())
+        .filter_map(|delta| delta.old);
+    let mut hashes = BTreeSet::new();
+    let mut inodes = BTreeSet::new();
+    for version in deleted {
+        match version.content {
+            Content::File(blob) if blob.size > 0 => hashes.insert(blob.hash),
+            Content::Unsaved(identity, _) => inodes.insert((identity.inode, identity.size)),
+            _ => false,
+        };
+    }
+    if hashes.is_empty() && inodes.is_empty() {
+        return;
+    }
+    for delta in deltas.iter_mut().filter(|delta| delta.old.is_none()) {
+        let (Some(new), Some(node)) = (&mut delta.new, now.top.find_mut(&delta.path)) else {
+            continue;
+        };
+        let has_same_bytes = new.blob().is_some_and(|blob| hashes.contains(&blob.hash));
+        let is_same_file = node
+            .stamp
+            .is_some_and(|stamp| inodes.contains(&(stamp.identity.inode, stamp.identity.size)));
+        if has_same_bytes || is_same_file {
+            new.is_ignored = true;
+            node.version.is_ignored = true;
+        }
+    }
+}
+
+/// The folders in which a change would go unseen. That of a nested repository's `.git` is nobody's work.
+fn closed_folders(index: &Index) -> Vec<Uncovered> {
+    let mut closed = Vec::new();
+    index.top.for_each(b"", &mut |folder, name, node| {
+        if let Content::ClosedFolder(reason) = node.version.content
+            && reason != UncoveredReason::NestedRepository
+        {
+            closed.push(Uncovered::path(format!("{}/", join(folder, name)), reason));
+        }
+    });
+    closed
+}

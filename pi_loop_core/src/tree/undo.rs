@@ -1,0 +1,237 @@
+//! Undo and redo: which deltas they merge into the tree, when they refuse, and what they record.
+
+use std::collections::BTreeSet;
+
+use camino::Utf8Path;
+
+use super::chain::Chain;
+use super::git;
+use super::history::{History, INHERITED, PastLink, Undo};
+use super::restore::{Owners, Plan};
+use super::version::{Delta, TreePath};
+use crate::model::change::{Merged, Uncovered};
+use crate::model::choices::Force;
+use crate::model::error::{Error, Result};
+use crate::state::record::Record;
+use crate::store::journal::Journal;
+use crate::store::settings::Settings;
+use crate::sys::lock::Lock;
+
+/// An undo or a redo that is about to be made.
+struct Move {
+    round: u32,
+    is_redo: bool,
+    /// An earlier try was killed, and may have done all there was to do.
+    was_begun: bool,
+}
+
+pub(crate) fn undo(chain: &mut Chain, round: Option<u32>, force: Force) -> Result<Merged> {
+    let top = chain.repo.top.clone();
+    let _lock = lock_tree(&top)?;
+    chain.snapshot()?;
+    let history = History::read(&chain.journal)?;
+    let (round, links) = links_to_undo(chain, &history, round)?;
+    let deltas = chain
+        .pack
+        .deltas(links.iter().map(|past| past.link.deltas))?;
+    let plan = Plan::new(&chain.pack, &top, reversed(deltas))?;
+    plan.require_no_conflict()?;
+    let was_begun = history
+        .undos
+        .iter()
+        .any(|undo| undo.round == round && !undo.is_finished);
+    if !was_begun {
+        require_same_branch(chain, round, &links, &plan)?;
+    }
+    if force == Force::No {
+        require_one_author(chain, &links, &plan)?;
+    }
+    let merged = carry_out(
+        chain,
+        &plan,
+        &Move {
+            round,
+            is_redo: false,
+            was_begun,
+        },
+    )?;
+    chain.snapshot()?;
+    Ok(merged)
+}
+
+pub(crate) fn redo(chain: &mut Chain, round: Option<u32>) -> Result<Merged> {
+    let history = History::read(&chain.journal)?;
+    let undo = undo_to_reverse(chain, &history, round)?;
+    // An earlier run's undo goes back into the tree that this run has of the same repository.
+    let other_repository = undo
+        .top
+        .as_deref()
+        .filter(|top| Some(*top) != users_tree(&chain.settings));
+    let top = other_repository.unwrap_or(&chain.repo.top).to_owned();
+    let _lock = lock_tree(&top)?;
+    chain.snapshot()?;
+    let plan = Plan::new(
+        &chain.pack,
+        &top,
+        reversed(chain.pack.deltas(undo.moves.iter().copied())?),
+    )?;
+    plan.require_no_conflict()?;
+    let merged = carry_out(
+        chain,
+        &plan,
+        &Move {
+            round: undo.round,
+            is_redo: true,
+            was_begun: !undo.is_finished,
+        },
+    )?;
+    chain.snapshot()?;
+    Ok(merged)
+}
+
+/// The records with which the next run can still reverse the undos of this one.
+pub(crate) fn bequeath(journal: &Journal, settings: &Settings) -> Result<Vec<Record>> {
+    let bequest = |undo: Undo| {
+        let top = undo.top.or(users_tree(settings).map(Utf8Path::to_owned))?;
+        Some(Record::InheritedUndo {
+            top,
+            moves: undo.moves,
+        })
+    };
+    Ok(History::read(journal)?
+        .undos
+        .into_iter()
+        .filter_map(bequest)
+        .collect())
+}
+
+fn users_tree(settings: &Settings) -> Option<&Utf8Path> {
+    let origin = settings.worktree.as_ref().map(|worktree| &worktree.origin);
+    origin
+        .or(settings.git.as_ref())
+        .map(|repo| repo.top.as_path())
+}
+
+/// Other sessions may be writing into the same tree. A tree that the worker has deleted has no lock.
+fn lock_tree(top: &Utf8Path) -> Result<Option<Lock>> {
+    Ok(top.is_dir().then(|| Lock::folder(top)).transpose()?)
+}
+
+fn reversed(deltas: Vec<Delta>) -> Vec<Delta> {
+    deltas.into_iter().rev().map(Delta::reversed).collect()
+}
+
+fn links_to_undo<'a>(
+    chain: &Chain,
+    history: &'a History,
+    round: Option<u32>,
+) -> Result<(u32, Vec<&'a PastLink>)> {
+    let name = chain.journal.files().name().clone();
+    let mut rounds = history.by_round(|past| past.is_of_its_round() && !past.is_undone);
+    let blind = chain
+        .journal
+        .state()
+        .tree
+        .blind_round
+        .map(|(round, _)| round);
+    let round = match round {
+        Some(round) => round,
+        None => History::latest_with_changes(&chain.pack, &rounds)?
+            .max(blind)
+            .ok_or(Error::NothingToUndo { name: name.clone() })?,
+    };
+    if blind == Some(round) {
+        return Err(Error::RoundIsUnknown {
+            name,
+            round,
+            reason: super::chain::BEGAN_UNSEEN.into(),
+        });
+    }
+    match rounds.remove(&round) {
+        Some(links) => Ok((round, links)),
+        None if history.undos.iter().any(|undo| undo.round == round) => {
+            Err(Error::AlreadyUndone { name, round })
+        }
+        None => Err(Error::RoundIsEmpty { name, round }),
+    }
+}
+
+fn undo_to_reverse<'a>(
+    chain: &Chain,
+    history: &'a History,
+    round: Option<u32>,
+) -> Result<&'a Undo> {
+    let name = chain.journal.files().name().clone();
+    let latest_of = |round: u32| history.undos.iter().rfind(|undo| undo.round == round);
+    match round {
+        Some(round) => latest_of(round).ok_or(Error::NotUndone { name, round }),
+        None => {
+            let earliest = history
+                .undos
+                .iter()
+                .map(|undo| undo.round)
+                .filter(|round| *round != INHERITED)
+                .min();
+            latest_of(earliest.unwrap_or(INHERITED)).ok_or(Error::NothingToRedo { name })
+        }
+    }
+}
+
+/// A round whose changes went into a commit on another branch would be marked as undone and still be there.
+fn require_same_branch(chain: &Chain, round: u32, links: &[&PastLink], plan: &Plan) -> Result<()> {
+    let paths = plan.unmoved_files();
+    let made_on = links.last().and_then(|past| past.link.branch.clone());
+    let Some(branch) = made_on.filter(|_| !paths.is_empty() && git::is_there(&chain.repo)) else {
+        return Ok(());
+    };
+    if git::current_branch(&chain.repo, &chain.deadline)?.as_ref() == Some(&branch) {
+        return Ok(());
+    }
+    Err(Error::OtherBranch {
+        round,
+        branch,
+        paths,
+    })
+}
+
+fn require_one_author(chain: &Chain, links: &[&PastLink], plan: &Plan) -> Result<()> {
+    let overlapping = links.iter().filter(|past| past.link.overlaps.is_some());
+    let deltas = chain
+        .pack
+        .deltas(overlapping.map(|past| past.link.deltas))?;
+    let doubtful: BTreeSet<TreePath> = deltas.into_iter().map(|delta| delta.path).collect();
+    let moves = plan.moves();
+    let moved = moves
+        .iter()
+        .filter(|delta| delta.is_worth_naming() && doubtful.contains(&delta.path));
+    let paths: Vec<String> = moved.map(Delta::name).collect();
+    match links.iter().find_map(|past| past.link.overlaps.clone()) {
+        Some(other) if !paths.is_empty() => Err(Error::DoubtfulFiles { other, paths }),
+        _ => Ok(()),
+    }
+}
+
+fn carry_out(chain: &Chain, plan: &Plan, step: &Move) -> Result<Merged> {
+    let Move {
+        round,
+        is_redo: redo,
+        was_begun,
+    } = *step;
+    if !plan.moves_a_file() && !was_begun {
+        return Err(Error::NothingToMove {
+            left: plan.left_alone().iter().map(Uncovered::to_string).collect(),
+        });
+    }
+    let merged = Merged {
+        round: (round != INHERITED).then_some(round),
+        ..plan.outcome()?
+    };
+    chain.journal.append(Record::Moving {
+        round,
+        redo,
+        deltas: chain.pack.put_deltas(&plan.moves())?,
+    })?;
+    plan.carry_out(Owners::AsRecorded)?;
+    chain.journal.append(Record::Undone { round, redo })?;
+    Ok(merged)
+}

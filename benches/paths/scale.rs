@@ -36,26 +36,46 @@ pub fn many_files() {
         })
     };
     let mut status = || time_command(&rig, "git --no-optional-locks status");
-    // From the model's tool call to its next request, which the round's first snapshot holds up.
-    let mut opening = || {
+    // From the model's tool call to its next request, which two snapshots hold up.
+    let mut call = || {
         let before = rig.model.count();
-        rig.model
-            .script([Reply::Call("read", serde_json::json!({ "path": "a.txt" }))]);
-        rig.round("fix", "Read.");
+        let content = format!("{}\n", fastrand::u64(..));
+        rig.model.script([Reply::Call(
+            "write",
+            serde_json::json!({ "path": "a.txt", "content": content }),
+        )]);
+        rig.round("fix", "Write.");
         (rig.model.request(before + 2).at - rig.model.request(before + 1).at).as_secs_f64() * 1000.0
+            / 2.0
     };
-    let [opening, floor] = Samples::in_turn(15, [&mut opening, &mut status]);
+    let [call, floor] = Samples::in_turn(15, [&mut call, &mut status]);
     row(
-        "A round's first snapshot, 50,000 files",
-        opening.median(),
+        "A snapshot around a tool call, 50,000 files",
+        call.median(),
         ("`git status`", floor.median()),
         AtMost(2.0),
     );
 
-    rig.model.script([bash(
-        "pi-notify begun; until test -e ../go; do sleep 1; done",
-    )]);
-    rig.round("fix", "Work.");
+    let mut copies = 0;
+    let mut copy = || {
+        copies += 1;
+        time_command(&rig, &format!("cp -a src ../copy-{copies}"))
+    };
+    let mut first = || {
+        rig.ok("pi-loop stop first --purge || true");
+        time(|| rig.plain("first", "--wait", "pi-notify x"))
+    };
+    let [first, floor] = Samples::in_turn(3, [&mut first, &mut copy]);
+    row(
+        "From a launch to its first report, 50,000 files",
+        first.median(),
+        ("`cp -a`", floor.median()),
+        AtMost(2.0),
+    );
+
+    // A worker without tool calls, because a ping would wait for one that runs.
+    rig.puppet("fix", "");
+    rig.round("fix", "true");
     let mut snapshot = || {
         edit();
         time(|| {
@@ -84,8 +104,7 @@ pub fn many_files() {
         ("`git status`", floor.median()),
         AtMost(2.0),
     );
-    rig.write("../go", "");
-    rig.await_status("fix", "state", "idle");
+    rig.ok("pi-loop stop fix");
     let [binary, library] = Samples::in_turn(
         15,
         [&mut || time_command(&rig, "pi-loop diff fix"), &mut || {

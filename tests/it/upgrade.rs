@@ -161,6 +161,7 @@ fn a_worker_of_the_old_release_goes_on_through_an_upgrade_and_is_then_resumed() 
     );
     assert_eq!(rig.round("fix", "Two.")["round"], 2);
     assert_has!(rig.ok("pi-loop diff fix"), "+one");
+    rig.fails("pi-loop undo fix", "`pi-loop stop fix` upgrades it");
 
     rig.ok("pi-loop stop fix; test ! -e ../state/fix/pi-loop.jsonl");
     rig.fails("../old/pi-loop status fix", "upgrade pi-loop");

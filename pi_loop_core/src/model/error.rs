@@ -233,7 +233,7 @@ pub enum Error {
     },
 
     #[error(
-        "`{name}` was started by an older pi-loop and still runs, so its changes cannot be read yet"
+        "`{name}` was started by an older pi-loop and still runs, so its changes cannot be moved yet"
     )]
     OldWorker { name: SessionName },
 

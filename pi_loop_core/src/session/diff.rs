@@ -18,9 +18,9 @@ use crate::tree::chain::{BEGAN_UNSEEN, SNAPSHOT_LIMIT};
 use crate::tree::compare::listing::Listing;
 use crate::tree::compare::net;
 use crate::tree::compare::patch::{self, PatchStyle};
-use crate::tree::git;
 use crate::tree::history::{History, PastLink};
 use crate::tree::pack::Pack;
+use crate::tree::{format1, git};
 
 /// Which rounds to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,9 +79,16 @@ impl Session {
     pub fn diff_with(&self, rounds: Rounds, options: &DiffOptions) -> Result<Diff> {
         let mut journal = self.observe()?.journal;
         let settings = self.settings(&journal)?;
-        let mut warnings = Vec::from_iter(catch_up_with_tree(&mut journal, &settings, options)?);
+        let has_old_keeper = !journal.files().is_in_store();
+        let mut warnings = Vec::new();
+        if !has_old_keeper || settings.git.is_none() {
+            warnings.extend(catch_up_with_tree(&mut journal, &settings, options)?);
+        }
         let pack = Pack::for_reading(journal.files())?;
-        let history = History::read(&journal)?;
+        let history = match &settings.git {
+            Some(repo) if has_old_keeper => format1::preview(&journal, repo, &pack)?,
+            _ => History::read(&journal)?,
+        };
         let links = self.choose_links(&journal, &pack, &history, rounds, options)?;
         let net = net::join(
             &pack,

@@ -11,14 +11,21 @@ use serde::Deserialize;
 
 use super::chain::Chain;
 use super::git;
+use super::history::{History, PastLink};
 use super::index::Index;
+use super::pack::Pack;
 use super::scan::{Purpose, contents};
 use super::version::{Delta, FileIdentity, TreePath, Version, on_disk, split};
 use crate::model::change::Author;
 use crate::model::error::Result;
+use crate::model::repo::Repo;
 use crate::state::record::{Edge, Imported, Link, Record};
+use crate::store::journal::Journal;
+use crate::store::session_files::LockKind;
+use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::sys::io_failure::Context;
+use crate::sys::lock::Lock;
 
 /// The git trees before and after a stretch of the worker's work.
 struct Span {
@@ -32,6 +39,8 @@ struct OldRecords {
     spans: Vec<Span>,
     /// The round and the first tree of a span that was never closed.
     open_span: Option<(u32, String)>,
+    /// The latest tree within that span.
+    latest_within: Option<String>,
     undone: BTreeSet<u32>,
     last_applied: Option<String>,
 }
@@ -43,7 +52,9 @@ struct Baseline {
 }
 
 struct Importer<'a> {
-    chain: &'a Chain,
+    repo: &'a Repo,
+    pack: &'a Pack,
+    deadline: &'a Deadline,
     /// The folder with the old objects and indexes.
     folder: Utf8PathBuf,
     /// The tree as it is now. git knows only whether a file is executable, so the other bits come from here.
@@ -51,10 +62,12 @@ struct Importer<'a> {
 }
 
 pub(super) fn import(chain: &mut Chain) -> Result<()> {
-    let mut old = read_records(chain)?;
+    let mut old = read_records(&chain.journal)?;
     let now = chain.scan(&chain.repo, Purpose::FirstSnapshot, &Index::default())?;
     let importer = Importer {
-        chain,
+        repo: &chain.repo,
+        pack: &chain.pack,
+        deadline: &chain.deadline,
         folder: chain.journal.files().run_file("snapshots"),
         now,
     };
@@ -73,14 +86,7 @@ pub(super) fn import(chain: &mut Chain) -> Result<()> {
     let mut undos = BTreeMap::<u32, Vec<Delta>>::new();
     for Span { round, from, to } in old.spans.into_iter().filter(|span| span.from != span.to) {
         let deltas = importer.deltas(&from, &to)?;
-        let list = chain.pack.put_deltas(&deltas)?;
-        imported.links.push(Link {
-            author: Author::Worker,
-            round,
-            deltas: list,
-            branch: None,
-            overlaps: None,
-        });
+        imported.links.push(importer.link(round, &deltas)?);
         if old.undone.contains(&round) {
             undos
                 .entry(round)
@@ -111,15 +117,45 @@ pub(super) fn import(chain: &mut Chain) -> Result<()> {
     chain.snapshot()
 }
 
-fn read_records(chain: &Chain) -> Result<OldRecords> {
+/// The history of a session whose old keeper still runs, as far as that has taken snapshots. Nothing is recorded.
+pub(crate) fn preview(journal: &Journal, repo: &Repo, pack: &Pack) -> Result<History> {
+    let _lock = Lock::exclusive(&journal.files().lock(LockKind::Snapshots))?;
+    let mut old = read_records(journal)?;
+    let folder = journal.files().run_file("snapshots");
+    let importer = Importer {
+        repo,
+        pack,
+        deadline: &Deadline::never(),
+        folder,
+        now: Index::default(),
+    };
+    let so_far = old.open_span.zip(old.latest_within);
+    old.spans
+        .extend(so_far.map(|((round, from), to)| Span { round, from, to }));
+    let mut history = History::default();
+    for Span { round, from, to } in old.spans {
+        let link = importer.link(round, &importer.deltas(&from, &to)?)?;
+        history.links.push(PastLink {
+            id: 0,
+            link,
+            is_undone: old.undone.contains(&round),
+        });
+    }
+    Ok(history)
+}
+
+fn read_records(journal: &Journal) -> Result<OldRecords> {
     let mut old = OldRecords::default();
-    chain.journal.scan(
+    journal.scan(
         0,
         &["snapshot", "undone", "applied"],
         |_, entry| match entry.record {
             Record::Format1Snapshot(snapshot) => match snapshot.edge {
-                Edge::Open => old.open_span = snapshot.tree.map(|tree| (snapshot.round, tree)),
-                Edge::Within => {}
+                Edge::Open => {
+                    old.open_span = snapshot.tree.map(|tree| (snapshot.round, tree));
+                    old.latest_within = None;
+                }
+                Edge::Within => old.latest_within = snapshot.tree,
                 Edge::Close => {
                     let span = old.open_span.take().zip(snapshot.tree);
                     old.spans
@@ -136,8 +172,18 @@ fn read_records(chain: &Chain) -> Result<OldRecords> {
 }
 
 impl Importer<'_> {
+    fn link(&self, round: u32, deltas: &[Delta]) -> Result<Link> {
+        Ok(Link {
+            author: Author::Worker,
+            round,
+            deltas: self.pack.put_deltas(deltas)?,
+            branch: None,
+            overlaps: None,
+        })
+    }
+
     fn git(&self, index: &str, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-        let repo = &self.chain.repo;
+        let repo = self.repo;
         let mut command = git::command(&repo.top, &["-c", "core.safecrlf=false"])?;
         command.args(arguments);
         command
@@ -146,7 +192,7 @@ impl Importer<'_> {
         command
             .env("GIT_INDEX_FILE", self.folder.join(index))
             .env("GIT_OBJECT_DIRECTORY", self.folder.join("objects"));
-        git::succeed(&mut command, input, &self.chain.deadline)
+        git::succeed(&mut command, input, self.deadline)
     }
 
     /// The tree that format 1 would have made of the files now, starting from one of its indexes.
@@ -179,9 +225,7 @@ impl Importer<'_> {
         };
         let is_ours = |path: &[u8]| {
             self.now.top.find(path).is_none()
-                && on_disk(&self.chain.repo.top, path)
-                    .symlink_metadata()
-                    .is_ok()
+                && on_disk(&self.repo.top, path).symlink_metadata().is_ok()
         };
         let paths = git::items(&changed)
             .filter(|path| !was_left_out(path) && !has_no_copy(path) && !is_ours(path));
@@ -267,7 +311,7 @@ impl Importer<'_> {
                 continue;
             };
             let mut version = Version::new(
-                contents::save(&self.chain.pack, &file, FileIdentity::of(&found))?,
+                contents::save(self.pack, &file, FileIdentity::of(&found))?,
                 &found,
             );
             let now = self.now.top.find(path).map(|node| node.version);

@@ -18,7 +18,7 @@ pub(crate) mod authors;
 pub(crate) mod chain;
 pub(crate) mod compare;
 mod findings;
-mod format1;
+pub(crate) mod format1;
 pub(crate) mod git;
 mod git_view;
 pub(crate) mod history;

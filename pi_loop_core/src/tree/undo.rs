@@ -55,8 +55,7 @@ pub(crate) fn undo(chain: &mut Chain, round: Option<u32>, force: Force) -> Resul
             was_begun,
         },
     )?;
-    chain.snapshot()?;
-    Ok(merged)
+    Ok(finish(chain, merged))
 }
 
 pub(crate) fn redo(chain: &mut Chain, round: Option<u32>) -> Result<Merged> {
@@ -85,8 +84,7 @@ pub(crate) fn redo(chain: &mut Chain, round: Option<u32>) -> Result<Merged> {
             was_begun: !undo.is_finished,
         },
     )?;
-    chain.snapshot()?;
-    Ok(merged)
+    Ok(finish(chain, merged))
 }
 
 /// The records with which the next run can still reverse the undos of this one.
@@ -234,4 +232,10 @@ fn carry_out(chain: &Chain, plan: &Plan, step: &Move) -> Result<Merged> {
     plan.carry_out(Owners::AsRecorded)?;
     chain.journal.append(Record::Undone { round, redo })?;
     Ok(merged)
+}
+
+/// Puts the move's own changes on record. If that fails, the move is made all the same, and the next snapshot has them.
+fn finish(chain: &mut Chain, merged: Merged) -> Merged {
+    let _ = chain.snapshot();
+    merged
 }

@@ -310,7 +310,8 @@ export default function bridge(pi: ExtensionAPI): void {
 
   // No tool writes before the tree that it starts from is on record.
   pi.on("tool_call", async ({ toolCallId, toolName }, ctx) => {
-    if (!READING_TOOLS.includes(toolName)) await awaitKeeper(ctx, ({ cleared }) => cleared.includes(toolCallId));
+    if (!READING_TOOLS.includes(toolName))
+      await awaitKeeper(ctx, ({ cleared }) => cleared.includes(toolCallId));
   });
 
   pi.on("tool_execution_end", ({ toolCallId, result }) => {

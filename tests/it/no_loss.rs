@@ -265,3 +265,73 @@ fn an_edit_made_well_after_the_keeper_was_killed_is_not_the_workers() {
         (vec!["theirs".into()], vec!["mine".into()])
     );
 }
+
+#[test]
+fn applied_work_that_is_gone_again_is_noticed_whatever_else_has_changed_in_its_file() {
+    let rig = Rig::in_git();
+    rig.ok("git switch -qc other; sed -i s/^20$/other/ a.txt; git commit -qam other; git switch -q main");
+    rig.puppet("fix", "--worktree");
+    rig.round("fix", "sed -i s/^1$/theirs/ a.txt");
+    for afterwards in ["sed -i s/^10$/mine/ a.txt", "git switch -q other"] {
+        rig.ok(&format!(
+            "pi-loop apply fix; git checkout -q a.txt; {afterwards}"
+        ));
+        rig.fails("pi-loop stop fix --purge", "not applied: a.txt");
+    }
+    assert_eq!(
+        rig.ok("pi-loop apply fix >&2; grep '[a-z]' a.txt; git checkout -q a.txt"),
+        "theirs\nother\n"
+    );
+    rig.round("fix", "touch more");
+    assert_has!(
+        rig.ok("pi-loop apply fix"),
+        "changed: A more\n",
+        "a.txt (you took its earlier change out"
+    );
+    // To go on working on the applied lines is not to lose them.
+    rig.ok("pi-loop apply fix && sed -i s/theirs/better/ a.txt && pi-loop stop fix --purge");
+}
+
+#[test]
+fn a_round_can_be_undone_again_where_its_changes_still_are() {
+    let rig = Rig::in_git();
+    rig.ok("echo .env > .gitignore; echo SECRET > .env");
+    one_round(&rig, "", "echo theirs | tee -a a.txt >> .env");
+    rig.ok("git commit -qam theirs; git switch -qc other; echo mine >> .env; pi-loop undo fix; git commit -qam undone");
+    rig.ok("git switch -q main; sed -i /mine/d .env; pi-loop undo fix --round 2");
+    assert_eq!(rig.ok("tail -qn 1 a.txt .env"), "20\nSECRET\n");
+    rig.fails("pi-loop undo fix --round 2", "undone already");
+}
+
+#[test]
+fn work_is_not_lost_for_having_the_name_of_build_output() {
+    let rig = Rig::in_git();
+    rig.ok("printf 'build/\\n.env\\n' > .gitignore; mkdir -p build/deep dist; echo SECRET | tee build/deep/notes .env > dist/y");
+    rig.ok("echo 2 >> .env; sleep 0.05");
+    let before = rig.ok(TREE);
+    rig.puppet("fix", "");
+    let report = rig.round(
+        "fix",
+        "mv build old; mv .env cfg; echo PORT=1 >> cfg; echo dist/ >> .gitignore",
+    );
+    assert_eq!(
+        each(&report["ignored"], "path"),
+        [".env", "build/deep/notes", "cfg", "old/deep/notes"]
+    );
+    assert_eq!(
+        each(&rig.round("fix", "rm dist/y")["ignored"], "path"),
+        ["dist/y"]
+    );
+    assert!(!rig.ok("pi-loop diff fix --all").contains("SECRET"));
+    rig.ok("pi-loop stop fix && pi-loop undo fix && pi-loop undo fix");
+    assert_eq!(rig.ok(TREE), before);
+
+    rig.puppet("copy", "--worktree --link .env --link build");
+    let report = rig.round("copy", "mkdir -p src/build; echo code > src/build/mod.rs");
+    assert_eq!(report["uncovered"], json!([".env (linked to your own)"]));
+    rig.round("copy", "sed -i s/2/3/ .env");
+    rig.fails(
+        "pi-loop stop copy --purge",
+        ".env (ignored by git), src/build/mod.rs",
+    );
+}

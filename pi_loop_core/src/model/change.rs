@@ -176,6 +176,12 @@ pub enum UncoveredReason {
     /// The file is ignored by git, and has changed again since the round, so an undo leaves it alone.
     #[serde(rename = "changed again since")]
     ChangedSince,
+    /// The path in the worktree is a link to the user's own.
+    #[serde(rename = "linked to your own")]
+    Linked,
+    /// The user has taken out what an earlier apply did to the file, so an apply of newer work leaves that out.
+    #[serde(rename = "you took its earlier change out; apply again to have it")]
+    TakenOut,
     /// The folder is a submodule with changes. Only state of format 1 has this.
     #[serde(rename = "a submodule")]
     Submodule,

@@ -142,7 +142,15 @@ impl Session {
         ));
         warnings.extend(unshown_warnings(&pack, &links)?);
         if patch.is_empty() && warnings.is_empty() {
-            warnings.push("nothing changed there".into());
+            let has_others = history
+                .links
+                .iter()
+                .any(|past| past.link.author != Author::Worker);
+            warnings.push(match (options.others, has_others) {
+                (true, _) => "nobody else changed anything there".into(),
+                (false, true) => "the worker changed nothing there".into(),
+                (false, false) => "nothing changed there".into(),
+            });
         } else if patches.len() > 1 {
             let count = patches.len();
             warnings.push(format!(

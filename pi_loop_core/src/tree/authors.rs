@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::chain::{Chain, inside};
 use super::git_view::GitView;
+use super::scan::TICK;
 use super::version::{Delta, TreePath, on_disk};
 use crate::model::change::Author;
 use crate::model::error::Result;
@@ -17,9 +18,6 @@ use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::files;
-
-/// A file's time of change can be this much behind the clock.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_millis(20);
 
 /// What the taker of a snapshot knows that the journal does not.
 #[derive(Clone, Copy, Default)]
@@ -111,7 +109,7 @@ fn is_in_time(chain: &Chain, delta: &Delta, claim: &Claim, evidence: Evidence) -
         Evidence::KeeperGoneBy(time) => claim.until.or(Some(time)),
         Evidence::None | Evidence::ChecksRan => claim.until,
     };
-    claim.since.duration_since(changed) <= CLOCK_SLACK && until.is_none_or(|until| changed <= until)
+    claim.since.duration_since(changed) <= TICK && until.is_none_or(|until| changed <= until)
 }
 
 impl Share {

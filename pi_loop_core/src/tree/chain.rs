@@ -11,10 +11,11 @@ use jiff::Timestamp;
 
 use super::authors::{self, Evidence};
 use super::index::Index;
+use super::moves::Moves;
 use super::pack::Pack;
 use super::restore::STAGING;
-use super::scan::{Purpose, Scan};
-use super::version::{Content, Delta, TreePath, join};
+use super::scan::{Purpose, Scan, is_cache};
+use super::version::{Content, TreePath, join};
 use super::{findings, format1};
 use crate::model::change::{Author, Uncovered, UncoveredReason};
 use crate::model::error::{Error, Result};
@@ -123,7 +124,17 @@ impl Chain {
         };
         if let Some(before) = &before {
             let mut deltas = before.top.deltas_to(&now.top);
-            keep_moved_files_ignored(&mut deltas, &mut now);
+            let since = state
+                .tree
+                .latest
+                .map_or(snapshot.began, |latest| latest.began);
+            Moves {
+                top: &self.repo.top,
+                before,
+                now: &mut now,
+                since,
+            }
+            .recognise(&mut deltas);
             let shares = authors::share_out(self, deltas, &claims, evidence);
             if claims
                 .iter()
@@ -147,6 +158,7 @@ impl Chain {
                 .push(Uncovered::Everything(BEGAN_UNSEEN.into()));
         }
         snapshot.uncovered.extend(closed_folders(&now));
+        snapshot.uncovered.extend(self.links_out_of_worktree());
         snapshot.index = Some(number);
         if before.as_ref() != Some(&now) {
             now.save(&files, &self.settings.run, number)?;
@@ -154,6 +166,24 @@ impl Chain {
         self.record(Record::Snapshot(snapshot))?;
         Index::remove_all_but(&files, &self.settings.run, number);
         Ok(())
+    }
+
+    /// What is written through these lands in the user's tree, where no snapshot of this session looks.
+    fn links_out_of_worktree(&self) -> Vec<Uncovered> {
+        let Some(worktree) = &self.settings.worktree else {
+            return Vec::new();
+        };
+        let is_worth_naming = |link: &&String| {
+            let target = worktree.origin.top.join(link);
+            worktree.path.join(link).is_symlink()
+                && !is_cache(link.as_bytes(), target.as_std_path(), target.is_dir())
+        };
+        worktree
+            .links
+            .iter()
+            .filter(is_worth_naming)
+            .map(|link| Uncovered::path(link, UncoveredReason::Linked))
+            .collect()
     }
 
     /// The tree as the latest snapshot found it.
@@ -177,7 +207,12 @@ impl Chain {
             .collect();
         excluded.insert(STAGING.into());
         if let Some(worktree) = &self.settings.worktree {
-            excluded.extend(worktree.links.iter().map(|link| link.as_str().into()));
+            // A link that the worker has replaced with a file is its work.
+            let links = worktree
+                .links
+                .iter()
+                .filter(|link| worktree.path.join(link).is_symlink());
+            excluded.extend(links.map(|link| link.as_str().into()));
             excluded.extend(inside(repo, &worktree.path));
         }
         Scan {
@@ -200,39 +235,6 @@ pub(super) fn inside(repo: &Repo, path: &Utf8Path) -> Option<TreePath> {
             .as_str()
             .into(),
     )
-}
-
-/// An ignored file that was moved to a name that is not ignored is as secret as before.
-fn keep_moved_files_ignored(deltas: &mut [Delta], now: &mut Index) {
-    let deleted = deltas
-        .iter()
-        .filter(|delta| delta.new.is_none() && delta.is_ignored())
-        .filter_map(|delta| delta.old);
-    let mut hashes = BTreeSet::new();
-    let mut inodes = BTreeSet::new();
-    for version in deleted {
-        match version.content {
-            Content::File(blob) if blob.size > 0 => hashes.insert(blob.hash),
-            Content::Unsaved(identity, _) => inodes.insert((identity.inode, identity.size)),
-            _ => false,
-        };
-    }
-    if hashes.is_empty() && inodes.is_empty() {
-        return;
-    }
-    for delta in deltas.iter_mut().filter(|delta| delta.old.is_none()) {
-        let (Some(new), Some(node)) = (&mut delta.new, now.top.find_mut(&delta.path)) else {
-            continue;
-        };
-        let has_same_bytes = new.blob().is_some_and(|blob| hashes.contains(&blob.hash));
-        let is_same_file = node
-            .stamp
-            .is_some_and(|stamp| inodes.contains(&(stamp.identity.inode, stamp.identity.size)));
-        if has_same_bytes || is_same_file {
-            new.is_ignored = true;
-            node.version.is_ignored = true;
-        }
-    }
 }
 
 /// The folders in which a change would go unseen. That of a nested repository's `.git` is nobody's work.

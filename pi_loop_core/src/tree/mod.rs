@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `version.rs`, `pack.rs`, `index.rs` | what a snapshot holds, and where |
 //! | `scan/` | looking at the files |
-//! | `chain.rs`, `authors.rs`, `findings.rs` | taking a snapshot: what differs, whose it is, what slipped past the guard |
+//! | `chain.rs`, `moves.rs`, `authors.rs`, `findings.rs` | taking a snapshot: what differs, whose it is, what slipped past the guard |
 //! | `history.rs`, `compare/` | reading the chain back as lists of changes and as patches |
 //! | `undo.rs` | undo and redo |
 //! | `restore/` | merging changes into a tree, for undo, redo and apply |
@@ -23,6 +23,7 @@ pub(crate) mod git;
 mod git_view;
 pub(crate) mod history;
 mod index;
+mod moves;
 pub(crate) mod pack;
 pub(crate) mod restore;
 mod scan;

@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 
 use super::chain::Chain;
+use super::compare::merge::{Merge, SameChange, merge};
 use super::git;
 use super::history::History;
+use super::pack::Pack;
 use super::restore::{Disk, Owners, Plan};
 use super::version::{Delta, TreePath, Version, has_same_content, is_same};
 use crate::model::change::{Merged, Uncovered, UncoveredReason};
@@ -25,6 +27,8 @@ struct Work {
     applies: Vec<Apply>,
     /// How many of those the user's tree still shows.
     applies_in_place: usize,
+    /// Whether what has changed since the last of them can be merged into the user's file by itself.
+    does_rest_fit: bool,
 }
 
 struct Apply {
@@ -45,6 +49,39 @@ impl Work {
         }
     }
 
+    /// How many of the applies show in `users`, which is the file in the user's tree, now on `branch`.
+    fn count_applies_in(
+        &self,
+        pack: &Pack,
+        users: Option<Version>,
+        branch: Option<&str>,
+    ) -> Result<usize> {
+        if has_same_content(users, self.since_seed.old) {
+            return Ok(0);
+        }
+        for (number, apply) in self.applies.iter().enumerate().rev() {
+            let shows_since = |count: usize| -> Result<bool> {
+                let change = as_visible(Delta {
+                    new: apply.delta.new,
+                    ..self.after_applies(count)
+                });
+                Ok(match merge(pack, users, &change, SameChange::Agrees)? {
+                    Merge::Clean(merged) => has_same_content(merged, users),
+                    // On the branch of the apply, the user has gone on working on the same lines.
+                    Merge::Conflict => {
+                        apply.branch.as_deref() == branch
+                            && !has_same_content(users, apply.delta.old)
+                    }
+                })
+            };
+            // Both what this apply added and all the work up to it must show.
+            if shows_since(number)? && shows_since(0)? {
+                return Ok(number + 1);
+            }
+        }
+        Ok(0)
+    }
+
     /// Why an apply never carries it over, if so.
     fn why_left_out(&self) -> Option<UncoveredReason> {
         let latest = self.since_seed.new.or(self.since_seed.old)?;
@@ -59,8 +96,8 @@ impl Work {
     }
 }
 
-/// Takes a snapshot of the worktree, and returns all that has ever changed in it.
-fn all_work(chain: &mut Chain, origin: &Repo) -> Result<Vec<Work>> {
+/// Takes a snapshot of the worktree, and returns all that has ever changed in it. `branch` is the origin's.
+fn all_work(chain: &mut Chain, origin: &Repo, branch: Option<&str>) -> Result<Vec<Work>> {
     chain
         .repo
         .top
@@ -85,6 +122,7 @@ fn all_work(chain: &mut Chain, origin: &Repo) -> Result<Vec<Work>> {
             since_seed,
             applies: Vec::new(),
             applies_in_place: 0,
+            does_rest_fit: true,
         });
     }
     for (branch, deltas) in &history.applies {
@@ -100,16 +138,12 @@ fn all_work(chain: &mut Chain, origin: &Repo) -> Result<Vec<Work>> {
     let mut disk = Disk::new(&chain.pack, &origin.top);
     for work in all.values_mut().filter(|work| !work.applies.is_empty()) {
         let users = disk.version_at(&work.since_seed.path)?;
-        let is_taken_out = |apply: &Apply| {
-            has_same_content(users, apply.delta.old) && !has_same_content(users, apply.delta.new)
-        };
-        let is_as_seeded = has_same_content(users, work.since_seed.old);
-        let in_place = work
-            .applies
-            .iter()
-            .rposition(|apply| !is_taken_out(apply))
-            .map_or(0, |last| last + 1);
-        work.applies_in_place = if is_as_seeded { 0 } else { in_place };
+        work.applies_in_place = work.count_applies_in(&chain.pack, users, branch)?;
+        let rest = as_visible(work.after_applies(work.applies.len()));
+        work.does_rest_fit = matches!(
+            merge(&chain.pack, users, &rest, SameChange::Agrees)?,
+            Merge::Clean(_)
+        );
     }
     Ok(all.into_values().collect())
 }
@@ -118,23 +152,28 @@ fn all_work(chain: &mut Chain, origin: &Repo) -> Result<Vec<Work>> {
 pub(crate) fn apply(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
     // Other sessions may be applying their work to the same tree.
     let _lock = Lock::folder(&origin.top)?;
-    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin)?
+    let branch = git::current_branch(origin, &chain.deadline)?;
+    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin, branch.as_deref())?
         .into_iter()
         .partition(|work| work.why_left_out().is_some());
-    let branch = git::current_branch(origin, &chain.deadline)?;
     let is_new = |work: &Work| {
         let rest = work.after_applies(work.applies.len());
         rest.is_worth_naming() && !is_same(rest.old, rest.new)
     };
     // What the user has taken out again on this branch stays out, unless they ask for it by applying again.
     let has_new_work = carried.iter().any(is_new);
+    let stays_out = |work: &Work| {
+        let was_applied_here = work
+            .applies
+            .last()
+            .is_some_and(|apply| apply.branch == branch);
+        has_new_work
+            && was_applied_here
+            && work.applies_in_place < work.applies.len()
+            && work.does_rest_fit
+    };
     let to_make = |work: &Work| {
-        let was_taken_out_here = has_new_work
-            && work
-                .applies
-                .last()
-                .is_some_and(|apply| apply.branch == branch);
-        work.after_applies(if was_taken_out_here {
+        work.after_applies(if stays_out(work) {
             work.applies.len()
         } else {
             work.applies_in_place
@@ -164,6 +203,12 @@ pub(crate) fn apply(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
     merged
         .uncovered
         .extend(only_in_worktree(&left_out, &mut disk)?);
+    let taken_out = carried
+        .iter()
+        .filter(|work| stays_out(work) && work.since_seed.is_worth_naming());
+    merged.uncovered.extend(
+        taken_out.map(|work| Uncovered::path(work.since_seed.name(), UncoveredReason::TakenOut)),
+    );
     if plan.moves_a_file() {
         plan.carry_out(Owners::OfTheFolder)?;
         let deltas = chain.pack.put_deltas(&applied)?;
@@ -206,7 +251,8 @@ fn only_in_worktree(left_out: &[Work], origin: &mut Disk) -> Result<Vec<Uncovere
 
 /// The paths whose work would be lost with the worktree.
 pub(crate) fn paths_at_risk(chain: &mut Chain, origin: &Repo) -> Result<Vec<String>> {
-    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin)?
+    let branch = git::current_branch(origin, &chain.deadline).unwrap_or_default();
+    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin, branch.as_deref())?
         .into_iter()
         .partition(|work| work.why_left_out().is_some());
     let mut deltas = Vec::new();

@@ -35,6 +35,15 @@ pub(crate) fn undo(chain: &mut Chain, round: Option<u32>, force: Force) -> Resul
         .pack
         .deltas(links.iter().map(|past| past.link.deltas))?;
     let plan = Plan::new(&chain.pack, &top, reversed(deltas))?;
+    // A round can be undone again where its changes still are: on another branch, or in a file that was left alone.
+    if links.iter().all(|past| past.is_undone)
+        && (!plan.moves_a_file() || plan.require_no_conflict().is_err())
+    {
+        return Err(Error::AlreadyUndone {
+            name: chain.journal.files().name().clone(),
+            round,
+        });
+    }
     plan.require_no_conflict()?;
     let was_begun = history
         .undos
@@ -145,13 +154,10 @@ fn links_to_undo<'a>(
             reason: super::chain::BEGAN_UNSEEN.into(),
         });
     }
-    match rounds.remove(&round) {
-        Some(links) => Ok((round, links)),
-        None if history.undos.iter().any(|undo| undo.round == round) => {
-            Err(Error::AlreadyUndone { name, round })
-        }
-        None => Err(Error::RoundIsEmpty { name, round }),
-    }
+    let links = rounds
+        .remove(&round)
+        .or_else(|| history.by_round(PastLink::is_of_its_round).remove(&round));
+    Ok((round, links.ok_or(Error::RoundIsEmpty { name, round })?))
 }
 
 fn undo_to_reverse<'a>(

@@ -6,28 +6,53 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use crate::sys::text;
+use crate::tree::version::split;
 
 /// A name may start or end with `*`.
 const FOLDERS: &str = "node_modules bower_components .pnpm-store .yarn .next .nuxt .svelte-kit .angular .astro \
-    .docusaurus .expo .output .parcel-cache .turbo .vite .nyc_output coverage \
-    __pycache__ .venv venv .tox .nox .eggs *.egg-info .hypothesis .ipynb_checkpoints htmlcov \
-    target build _build .build dist dist-newstyle obj cmake-build-* CMakeFiles bazel-* zig-out .stack-work \
+    .docusaurus .expo .output .parcel-cache .turbo .vite .nyc_output \
+    __pycache__ .venv .tox .nox .eggs *.egg-info .hypothesis .ipynb_checkpoints htmlcov \
+    _build .build dist-newstyle cmake-build-* CMakeFiles bazel-* zig-out .stack-work \
     .gradle .dart_tool Pods DerivedData .terraform .direnv .idea .cache *_cache *-cache";
-const FILES: &str = "*.pyc *.pyo *.o *.obj *.a *.so *.dylib *.class *.d *.gcda *.gcno *.profraw *.tsbuildinfo \
+/// People give these names to their own folders too. They count only at the top, or beside one of [`MANIFESTS`].
+const OUTPUT_FOLDERS: &str = "build dist target obj coverage venv";
+const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.py Makefile CMakeLists.txt meson.build \
+    pom.xml build.gradle build.gradle.kts build.sbt go.mod mix.exs pubspec.yaml conf.py";
+const FILES: &str = "*.pyc *.pyo *.o *.a *.so *.dylib *.class *.d *.gcda *.gcno *.profraw *.tsbuildinfo \
     .eslintcache .stylelintcache .coverage .coverage.* .DS_Store *.swp *.swo";
 /// A folder with one of these files is a cache or a Python environment, whatever its name.
-const TAG_FILES: [&str; 3] = ["CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt"];
+const TAG_FILES: &str = "CACHEDIR.TAG pyvenv.cfg CMakeCache.txt project.assets.json";
 
-pub(super) fn is_cache(name: &[u8], on_disk: &Path, is_folder: bool) -> bool {
-    let name = name.to_str_lossy();
-    let is_among = |patterns: &str| {
-        patterns
-            .split_whitespace()
-            .any(|pattern| text::matches(pattern, &name))
-    };
-    if is_folder {
-        is_among(FOLDERS) || TAG_FILES.iter().any(|tag| on_disk.join(tag).exists())
-    } else {
-        is_among(FILES)
+/// `path` is from the top of the tree.
+pub(in crate::tree) fn is_cache(path: &[u8], on_disk: &Path, is_folder: bool) -> bool {
+    if !is_folder {
+        return has_name(path, FILES);
     }
+    let is_in_project = || {
+        !path.contains(&b'/')
+            || on_disk
+                .parent()
+                .is_some_and(|parent| holds(parent, MANIFESTS))
+    };
+    has_name(path, FOLDERS)
+        || holds(on_disk, TAG_FILES)
+        || (has_output_name(path) && is_in_project())
+}
+
+/// Whether the folder may be build output or someone's work, for all that its name says.
+pub(super) fn has_output_name(path: &[u8]) -> bool {
+    has_name(path, OUTPUT_FOLDERS)
+}
+
+fn has_name(path: &[u8], patterns: &str) -> bool {
+    let name = split(path).1.to_str_lossy();
+    patterns
+        .split_whitespace()
+        .any(|pattern| text::matches(pattern, &name))
+}
+
+fn holds(folder: &Path, files: &str) -> bool {
+    files
+        .split_whitespace()
+        .any(|file| folder.join(file).exists())
 }

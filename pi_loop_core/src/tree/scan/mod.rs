@@ -7,12 +7,18 @@ mod walk;
 
 use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
+
+pub(super) use self::caches::is_cache;
 use super::index::Index;
 use super::pack::Pack;
 use super::version::TreePath;
 use crate::model::error::Result;
 use crate::model::repo::Repo;
 use crate::sys::deadline::Deadline;
+
+/// File times advance in ticks, so that of a change can be this much behind the clock.
+pub(super) const TICK: SignedDuration = SignedDuration::from_millis(20);
 
 /// A tree to look at.
 pub(super) struct Scan<'a> {

@@ -13,9 +13,9 @@ use bstr::BString;
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
-use super::caches::is_cache;
+use super::caches::{has_output_name, is_cache};
 use super::ignore_rules::IgnoreRules;
-use super::{Purpose, Scan};
+use super::{Purpose, Scan, TICK};
 use crate::model::change::UncoveredReason;
 use crate::model::error::Result;
 use crate::sys::files;
@@ -150,6 +150,8 @@ impl Walk<'_> {
         }
         let was_cache = before.is_some_and(|before| before.version.content == Content::Cache);
         if zone == Zone::Cache && ((was_cache && !self.has_new_index) || !holds_tracked_files()) {
+            // By this it is known again if it is moved.
+            node.stamp = Some(stamp_of(found));
             return Ok(Some(closed(node, Content::Cache, before)));
         }
         if !found.is_dir() {
@@ -202,12 +204,18 @@ impl Walk<'_> {
             place.zone != Zone::Visible || name == b".git" || place.rules.ignores(path, is_folder);
         // A file does not stop being a secret because `.gitignore` has lost a line.
         let stays_ignored = !is_folder && (was_ignored || (place.was_unseen && before.is_none()));
+        // A `build` folder whose files we have seen does not drop out of sight because git has begun to ignore it.
+        let is_followed = || {
+            let is_on_record =
+                before.is_some_and(|before| before.version.content == Content::Folder);
+            self.scan.purpose == Purpose::NextSnapshot && is_on_record && has_output_name(path)
+        };
         let may_be_tracked = !is_folder && (!is_as_before || self.has_new_index);
         if !(matches_now || stays_ignored) || (may_be_tracked && self.tracked().contains_key(path))
         {
             Zone::Visible
         } else if place.zone == Zone::Cache
-            || is_cache(name, &on_disk(&self.scan.repo.top, path), is_folder)
+            || (is_cache(path, &on_disk(&self.scan.repo.top, path), is_folder) && !is_followed())
         {
             Zone::Cache
         } else {
@@ -231,7 +239,7 @@ impl Walk<'_> {
     fn note_file(&self, node: &mut Node, found: &Metadata, before: Option<&Node>) {
         let stamp = stamp_of(found);
         match before {
-            Some(before) if before.stamp == Some(stamp) => {
+            Some(before) if before.stamp == Some(stamp) && before.version.is_on_record() => {
                 node.version.content = before.version.content
             }
             _ => {
@@ -239,8 +247,12 @@ impl Walk<'_> {
                 node.progress = Progress::NeedsReading;
             }
         }
-        // File times advance in ticks: of a few milliseconds, or of seconds on an old file system.
-        let tick = SignedDuration::from_millis(if found.ctime_nsec() == 0 { 2000 } else { 20 });
+        // An old file system counts in seconds.
+        let tick = if found.ctime_nsec() == 0 {
+            SignedDuration::from_secs(2)
+        } else {
+            TICK
+        };
         let changed = Timestamp::new(found.ctime(), found.ctime_nsec() as i32).unwrap_or_default();
         node.stamp = (self.began.duration_since(changed) > tick).then_some(stamp);
     }
@@ -287,7 +299,7 @@ fn count_entries(folder: &Path, most: usize) -> usize {
             break;
         }
         if entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && !is_cache(entry.file_name().as_bytes(), &entry.path(), true)
+            && !is_cache(entry.path().as_os_str().as_bytes(), &entry.path(), true)
         {
             count += count_entries(&entry.path(), most - count);
         }

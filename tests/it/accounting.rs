@@ -163,7 +163,7 @@ fn ignored_files_are_named_never_printed_and_restored() {
     assert_eq!(report["changes"], json!([]));
     assert_eq!(
         listed(&report, "ignored").join("|").replace(" worker", ""),
-        "M .env|D big.db|D data/a|A fixtures/b|D kept/b|M live.db|D moved.db|A there.db"
+        "M .env|D big.db|D data/a|D kept/b|M live.db|D moved.db|A fixtures/b|A there.db"
     );
     let shown = rig.ok("pi-loop diff fix 2>&1; pi-loop log fix");
     assert!(

@@ -64,6 +64,9 @@ impl Listing {
             of_path.retain(Delta::is_worth_naming);
             !of_path.is_empty() && !self.add_if_not_shown(author, of_path)
         });
+        // A line of text has room for only the first, and many new logs must not hide a file that was harmed.
+        self.ignored
+            .sort_by_key(|change| change.status == ChangeKind::Added);
         if author == Author::Worker {
             self.changes.extend(changes(pack, &shown)?);
         } else {

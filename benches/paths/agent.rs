@@ -190,15 +190,7 @@ pub fn waiting() {
         AtMost(1.0),
     );
     for (name, pid) in [("watcher", watcher), ("keeper", keeper)] {
-        let peak: f64 = proc_file(pid, "status")
-            .split("VmHWM:")
-            .nth(1)
-            .unwrap()
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap();
+        let peak = f64::from(crate::rig::peak_memory_kb(&proc_file(pid, "status")));
         row_in(
             "MB",
             &format!("Peak memory of the {name}"),

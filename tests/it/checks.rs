@@ -144,15 +144,7 @@ fn a_check_that_prints_a_gigabyte_costs_no_memory() {
         .as_str()
         .unwrap()
         .to_owned();
-    let peak_kb: u32 = output
-        .split("VmHWM:")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap();
+    let peak_kb = peak_memory_kb(&output);
     assert!(output.len() < 7000 && peak_kb < 30_000, "{peak_kb} kB");
 }
 

@@ -277,10 +277,7 @@ fn list_warning(label: &str, items: &[String]) -> Option<String> {
 
 /// An absolute path in the user's repo means the same file in the worker's worktree.
 fn from_top(path: &str, settings: &Settings) -> String {
-    let origin = settings
-        .worktree
-        .as_ref()
-        .map(|worktree| worktree.origin.top.as_path());
+    let origin = settings.users_repo().map(|repo| repo.top.as_path());
     let inside = [settings.tree()]
         .into_iter()
         .chain(origin)

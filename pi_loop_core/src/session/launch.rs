@@ -136,7 +136,7 @@ fn check_out_and_seed(files: &SessionFiles, settings: &mut Settings) -> Result<V
 
 fn undos_of_last_run(observer: &mut Observer) -> Result<Vec<Record>> {
     observer.import_old_snapshots()?;
-    undo::bequeath(&observer.journal, &Settings::load(observer.files())?)
+    undo::undos_for_next_run(&observer.journal, &Settings::load(observer.files())?)
 }
 
 fn capabilities(settings: &Settings) -> Result<Capabilities> {

@@ -19,7 +19,7 @@ use crate::sys::processes;
 use crate::sys::sweep::Sweep;
 use crate::tree::worktree;
 
-/// How long the keeper has to end the worker and its descendants, and to take the closing snapshot.
+/// How long the keeper has to end the worker and its descendants, and to take the last snapshot.
 const KEEPER_GRACE: Duration = Duration::from_secs(20);
 /// How long a worker without a keeper has to leave when its terminal is hung up.
 const HANG_UP_GRACE: Duration = Duration::from_secs(2);

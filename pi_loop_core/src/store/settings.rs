@@ -78,4 +78,10 @@ impl Settings {
     pub fn tree(&self) -> &Utf8Path {
         self.git.as_ref().map_or(&self.workdir, |git| &git.top)
     }
+
+    /// The user's own repository. It is also the worker's, unless that has a worktree.
+    pub fn users_repo(&self) -> Option<&Repo> {
+        let origin = self.worktree.as_ref().map(|worktree| &worktree.origin);
+        origin.or(self.git.as_ref())
+    }
 }

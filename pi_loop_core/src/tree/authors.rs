@@ -1,14 +1,13 @@
 //! Deciding whose each change between two snapshots is.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 
 use jiff::Timestamp;
 
 use super::chain::{Chain, inside};
 use super::git_view::GitView;
 use super::scan::TICK;
-use super::version::{Delta, TreePath, on_disk};
+use super::version::{Delta, TreePath, changed_at, on_disk};
 use crate::model::change::Author;
 use crate::model::error::Result;
 use crate::model::name::SessionName;
@@ -100,9 +99,7 @@ fn is_in_time(chain: &Chain, delta: &Delta, claim: &Claim, evidence: Evidence) -
     let found = file
         .ancestors()
         .find_map(|path| path.symlink_metadata().ok());
-    let Some(changed) =
-        found.and_then(|found| Timestamp::new(found.ctime(), found.ctime_nsec() as i32).ok())
-    else {
+    let Some(changed) = found.and_then(|found| changed_at(&found)) else {
         return false;
     };
     let until = match evidence {

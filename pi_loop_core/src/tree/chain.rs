@@ -19,7 +19,7 @@ use super::version::{Content, TreePath, join};
 use super::{findings, format1};
 use crate::model::change::{Author, Uncovered, UncoveredReason};
 use crate::model::error::{Error, Result};
-use crate::model::repo::Repo;
+use crate::model::repo::{Repo, Worktree};
 use crate::state::record::{Record, Snapshot, Writes};
 use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
@@ -175,12 +175,9 @@ impl Chain {
         };
         let is_worth_naming = |link: &&String| {
             let target = worktree.origin.top.join(link);
-            worktree.path.join(link).is_symlink()
-                && !is_cache(link.as_bytes(), target.as_std_path(), target.is_dir())
+            !is_cache(link.as_bytes(), target.as_std_path(), target.is_dir())
         };
-        worktree
-            .links
-            .iter()
+        intact_links(worktree)
             .filter(is_worth_naming)
             .map(|link| Uncovered::path(link, UncoveredReason::Linked))
             .collect()
@@ -207,12 +204,7 @@ impl Chain {
             .collect();
         excluded.insert(STAGING.into());
         if let Some(worktree) = &self.settings.worktree {
-            // A link that the worker has replaced with a file is its work.
-            let links = worktree
-                .links
-                .iter()
-                .filter(|link| worktree.path.join(link).is_symlink());
-            excluded.extend(links.map(|link| link.as_str().into()));
+            excluded.extend(intact_links(worktree).map(|link| link.as_str().into()));
             excluded.extend(inside(repo, &worktree.path));
         }
         Scan {
@@ -224,6 +216,14 @@ impl Chain {
         }
         .run(before)
     }
+}
+
+/// The worktree's links that are still links. One that the worker has replaced with a file is its work.
+fn intact_links(worktree: &Worktree) -> impl Iterator<Item = &String> {
+    worktree
+        .links
+        .iter()
+        .filter(|link| worktree.path.join(link).is_symlink())
 }
 
 /// `path` from the top of the tree and with its links resolved, if it is in the tree.

@@ -97,8 +97,8 @@ pub(crate) fn redo(chain: &mut Chain, round: Option<u32>) -> Result<Merged> {
 }
 
 /// The records with which the next run can still reverse the undos of this one.
-pub(crate) fn bequeath(journal: &Journal, settings: &Settings) -> Result<Vec<Record>> {
-    let bequest = |undo: Undo| {
+pub(crate) fn undos_for_next_run(journal: &Journal, settings: &Settings) -> Result<Vec<Record>> {
+    let to_record = |undo: Undo| {
         let top = undo.top.or(users_tree(settings).map(Utf8Path::to_owned))?;
         Some(Record::InheritedUndo {
             top,
@@ -108,15 +108,12 @@ pub(crate) fn bequeath(journal: &Journal, settings: &Settings) -> Result<Vec<Rec
     Ok(History::read(journal)?
         .undos
         .into_iter()
-        .filter_map(bequest)
+        .filter_map(to_record)
         .collect())
 }
 
 fn users_tree(settings: &Settings) -> Option<&Utf8Path> {
-    let origin = settings.worktree.as_ref().map(|worktree| &worktree.origin);
-    origin
-        .or(settings.git.as_ref())
-        .map(|repo| repo.top.as_path())
+    settings.users_repo().map(|repo| repo.top.as_path())
 }
 
 /// Other sessions may be writing into the same tree. A tree that the worker has deleted has no lock.

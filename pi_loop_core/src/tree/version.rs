@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
 use camino::Utf8Path;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::blob::Blob;
@@ -18,6 +19,11 @@ pub(crate) type TreePath = BString;
 
 pub(super) fn on_disk(top: &Utf8Path, path: &[u8]) -> PathBuf {
     top.as_std_path().join(Path::new(OsStr::from_bytes(path)))
+}
+
+/// When the file, or anything about it, last changed. Unlike its modification time, no program can set this.
+pub(super) fn changed_at(found: &Metadata) -> Option<Timestamp> {
+    Timestamp::new(found.ctime(), found.ctime_nsec() as i32).ok()
 }
 
 /// The path of `name` in `folder`, which is empty for the top.

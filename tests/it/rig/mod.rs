@@ -80,6 +80,12 @@ pub fn kill(pid: u32, signal: Signal) {
     let _ = rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
+/// The peak memory in the text of a `/proc/PID/status`.
+pub fn peak_memory_kb(status: &str) -> u32 {
+    let (_, rest) = status.split_once("VmHWM:").unwrap();
+    rest.split_whitespace().next().unwrap().parse().unwrap()
+}
+
 pub fn quote(text: &str) -> String {
     shlex::try_quote(text).unwrap().into_owned()
 }

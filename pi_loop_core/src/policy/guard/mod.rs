@@ -136,9 +136,8 @@ fn judge_git(
 /// Whether the command would use the index of the user's tree, or of a submodule in it. A worktree has its own,
 /// and so has a command that names one in `GIT_INDEX_FILE`.
 fn has_users_index(call: &GitCall, settings: &Settings) -> bool {
-    let origin = settings.worktree.as_ref().map(|worktree| &worktree.origin);
-    let users_repo = origin.or(settings.git.as_ref());
-    let git_folder = users_repo
+    let git_folder = settings
+        .users_repo()
         .map(|repo| repo.git_dir.clone().into())
         .or_else(|| call.common_dir());
     let Some((index, git_folder)) = call.index().zip(git_folder) else {

@@ -22,7 +22,7 @@ use crate::sys::files;
 use crate::sys::io_failure::Context;
 use crate::tree::git_view::GitView;
 use crate::tree::index::{Entries, Index, Node, OthersWork, Progress, Stamp};
-use crate::tree::version::{Content, FileIdentity, Version, join, on_disk, split};
+use crate::tree::version::{Content, FileIdentity, Version, changed_at, join, on_disk, split};
 
 /// An ignored folder with more entries than this is not looked into.
 const MOST_IGNORED_ENTRIES: usize = 100_000;
@@ -253,7 +253,7 @@ impl Walk<'_> {
         } else {
             TICK
         };
-        let changed = Timestamp::new(found.ctime(), found.ctime_nsec() as i32).unwrap_or_default();
+        let changed = changed_at(found).unwrap_or_default();
         node.stamp = (self.began.duration_since(changed) > tick).then_some(stamp);
     }
 

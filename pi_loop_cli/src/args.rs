@@ -109,7 +109,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Check tmux, git, pi, the key, the state root, the store and the config
+    /// Check tmux, git, pi, the key, the sandbox, the state root, the store and the config
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -137,9 +137,17 @@ pub struct Launch {
     /// Give the worker its own git worktree; `pi-loop apply` merges it
     #[arg(long)]
     pub worktree: bool,
-    /// Link an ignored path, such as node_modules, into the worktree
+    /// Give the worktree its own view of an ignored path, such as node_modules
     #[arg(long = "link", value_name = "PATH", requires = "worktree")]
     pub links: Vec<Utf8PathBuf>,
+    /// Fail if this machine cannot put the worker in a sandbox
+    #[arg(long, conflicts_with = "no_sandbox")]
+    pub sandbox: bool,
+    /// Run the worker and its checks without a sandbox
+    #[arg(long)]
+    pub no_sandbox: bool,
+    #[command(flatten)]
+    pub lifts: Lifts,
     /// Let pi load the repo's own settings and extensions, for this run
     #[arg(long)]
     pub trust: bool,
@@ -157,6 +165,16 @@ pub struct Launch {
     /// More arguments for pi
     #[arg(last = true)]
     pub pi_args: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Lifts {
+    /// Let the worker write to a path outside its tree
+    #[arg(long, value_name = "PATH")]
+    pub allow_write: Vec<Utf8PathBuf>,
+    /// Let the worker see a path that the sandbox hides
+    #[arg(long, value_name = "PATH")]
+    pub allow_read: Vec<Utf8PathBuf>,
 }
 
 #[derive(Args)]
@@ -224,6 +242,8 @@ pub struct Resume {
     #[arg(long)]
     pub force: bool,
     #[command(flatten)]
+    pub lifts: Lifts,
+    #[command(flatten)]
     pub then: Then,
 }
 
@@ -256,6 +276,9 @@ pub struct Diff {
     /// Show a table of files in place of the patch
     #[arg(long)]
     pub stat: bool,
+    /// Leave secrets in the patch; otherwise they are masked, and the exit code is 1
+    #[arg(long)]
+    pub exact: bool,
     /// Only these paths
     #[arg(last = true, value_name = "PATH")]
     pub paths: Vec<String>,

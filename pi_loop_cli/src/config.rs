@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
-    Brief, Guardrails, Limits, Session, SessionBuilder, SessionName, StateDir, StateRoot, Tmux,
+    Brief, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StateDir,
+    StateRoot, Tmux,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -41,6 +42,15 @@ pub struct Config {
     #[serde(deserialize_with = "duration::deserialize")]
     pub check_timeout: Option<Duration>,
     pub guard: Guardrails,
+    pub sandbox: SandboxConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxConfig {
+    mode: SandboxMode,
+    pub write: Vec<Utf8PathBuf>,
+    pub read: Vec<Utf8PathBuf>,
 }
 
 /// The repo's `.pi-loop.toml`.
@@ -102,6 +112,13 @@ impl Config {
                 .map(|path| expand_home(&path))
                 .or(written);
         }
+        for paths in [&mut self.sandbox.write, &mut self.sandbox.read] {
+            // One config may serve machines of which only some have the path.
+            let written = paths
+                .iter()
+                .map(|path| folder.join(expand_home(path.as_str())));
+            *paths = written.filter(|path| path.exists()).collect();
+        }
         self
     }
 
@@ -144,6 +161,17 @@ impl Config {
         self.named_key_file
             .clone()
             .or_else(|| Some(home()?.join(DEFAULT_KEY_FILE)).filter(|path| path.exists()))
+    }
+
+    pub fn sandbox_mode(&self) -> Result<SandboxMode> {
+        let Some(word) = variable("PI_LOOP_SANDBOX") else {
+            return Ok(self.sandbox.mode);
+        };
+        serde_json::from_value(word.as_str().into()).map_err(|_| {
+            Failure::Other(format!(
+                "PI_LOOP_SANDBOX is `{word}`; make it `auto`, `on` or `off`"
+            ))
+        })
     }
 
     pub fn pi(&self) -> Result<Vec<String>> {
@@ -227,8 +255,12 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn expand_home(path: &str) -> Utf8PathBuf {
-    path.strip_prefix("~/")
-        .and_then(|rest| Some(home()?.join(rest)))
+    let rest = if path == "~" {
+        Some("")
+    } else {
+        path.strip_prefix("~/")
+    };
+    rest.and_then(|rest| Some(home()?.join(rest)))
         .unwrap_or_else(|| path.into())
 }
 

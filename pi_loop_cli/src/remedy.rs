@@ -2,7 +2,7 @@
 
 use std::env;
 
-use pi_loop_core::{Error, LaunchNote, StartFailure};
+use pi_loop_core::{Error, LaunchNote, SandboxProblem, StartFailure};
 
 use crate::output;
 
@@ -30,6 +30,8 @@ pub fn explain_note(note: &LaunchNote) -> String {
     match note {
         LaunchNote::Untrusted => format!("{note}; `--trust` loads them"),
         LaunchNote::SharesTree(_) => format!("{note}; `--worktree` parts them"),
+        LaunchNote::LacksIgnored(_) => format!("{note}; `--link PATH` brings one in"),
+        LaunchNote::AllowedButReadOnly(_) => format!("{note}; `--allow-write .git` opens it"),
         _ => note.to_string(),
     }
 }
@@ -69,9 +71,25 @@ fn remedy_for(error: &Error) -> Option<String> {
             "take those edits out or merge by hand (`pi-loop diff` has the changes), then try again"
                 .into()
         }
+        Error::NoSandbox { problem } => for_sandbox(problem).into(),
+        Error::Start { cause, .. } if **cause == StartFailure::Sandbox => {
+            "its message is on the screen below; `--no-sandbox` goes without".into()
+        }
         Error::Start { cause, .. } => return remedy_for_start(cause),
         _ => return None,
     })
+}
+
+pub fn for_sandbox(problem: &SandboxProblem) -> &'static str {
+    match problem {
+        SandboxProblem::NotLinux => "for a sandbox, run pi-loop in a Linux virtual machine",
+        SandboxProblem::NotInstalled => "install it, as with `sudo apt install bubblewrap`",
+        _ => {
+            "bubblewrap needs user namespaces. On Ubuntu, give it an AppArmor profile, such as \
+             `bwrap-userns-restrict` of the package apparmor-profiles. In a container, lift the seccomp, AppArmor \
+             and /proc restrictions. Elsewhere, see `sysctl user.max_user_namespaces`"
+        }
+    }
 }
 
 fn remedy_for_start(cause: &StartFailure) -> Option<String> {

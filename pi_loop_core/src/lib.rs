@@ -92,17 +92,21 @@ pub use crate::model::change::{
     Author, Change, ChangeKind, IgnoredChange, Merged, OtherChange, Uncovered, UncoveredReason,
 };
 pub use crate::model::choices::{Force, Guardrails, Limits};
-pub use crate::model::error::{Error, FolderProblem, LinkProblem, NameUser, Result, TextProblem};
+pub use crate::model::error::{
+    Error, FolderProblem, LinkProblem, NameUser, Result, TextProblem, WayBack,
+};
 pub use crate::model::log_entry::{LogEntry, LogKind};
 pub use crate::model::message::{Behind, Delivery, Message, Obstacle, Receipt, Sent};
 pub use crate::model::name::SessionName;
 pub use crate::model::outcome::{Exit, Outcome, OutcomeKind, Stall, WorkerState};
 pub use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Usage, Violation};
 pub use crate::model::requirement::Requirement;
+pub use crate::model::sandbox::{SandboxMode, SandboxProblem};
 pub use crate::model::start::{LaunchNote, StartFailure};
 pub use crate::model::status::Status;
 pub use crate::model::terminal::Terminal;
 pub use crate::ping::protocol::PingProtocol;
+pub use crate::policy::sandbox::trial::try_sandbox;
 pub use crate::session::Session;
 pub use crate::session::builder::SessionBuilder;
 pub use crate::session::diff::{Diff, DiffOptions, Rounds};

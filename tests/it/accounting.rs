@@ -223,7 +223,7 @@ fn the_checks_edits_are_shown_apart_and_undone_with_their_round() {
 
 #[test]
 fn the_users_index_is_not_the_workers_to_change() {
-    let rig = Rig::in_git();
+    let rig = Rig::in_git().unsandboxed();
     rig.ok("echo .env > .gitignore; echo SECRET > .env; echo x >> b.txt; git diff > ../patch; git config alias.a add");
     let staged = rig.ok("git ls-files --stage");
     let commands = [

@@ -137,7 +137,7 @@ fn a_check_that_prints_a_gigabyte_costs_no_memory() {
     let check = "yes 0123456789 | head -c 1G; echo; grep VmHWM /proc/$PPID/status; false";
     rig.plain(
         "fix",
-        &format!("--check {}", quote(check)),
+        &format!("--no-sandbox --check {}", quote(check)),
         "pi-notify done; sleep 600",
     );
     let output = rig.watch(7, "fix")["checks"][0]["output"]

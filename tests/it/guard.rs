@@ -44,14 +44,20 @@ const FORBIDDEN: &[&str] = &[
     "kubectl --context prod apply -f x",
     "terraform apply",
     "npm publish",
+    "npx vercel",
+    "npx -y vercel@latest --prod",
+    "npm exec -- wrangler deploy",
+    "tmux kill-server",
+    "tmux kill-session -t =fix",
+    "tmux display hi \\; kill-ses -a",
 ];
 
 fn dirty_repo() -> Rig {
     let rig = Rig::in_git();
     rig.ok("git clone -q --bare . ../remote; git remote add origin ../remote; git fetch -q; echo mine >> a.txt; echo mine > notes");
     rig.ok("git config --global alias.save 'commit -a -m saved'; git config --global alias.twice save; git config --global alias.scripted '!f() { git commit -am x; }; f'");
-    for name in ["ssh", "scp", "sftp", "kubectl", "terraform", "npm"] {
-        rig.program(name, &format!("echo {name} \"$@\" >> ~/ran"));
+    for name in ["ssh", "scp", "sftp", "kubectl", "terraform", "npm", "npx"] {
+        rig.program(name, &format!("echo {name} \"$@\" >> $TMPDIR/ran"));
     }
     rig.program("release", "git push origin HEAD:refs/heads/x");
     rig.link("make", &installed("make"));
@@ -65,7 +71,7 @@ fn assert_all_blocked(rig: &Rig, run: impl Fn() -> Value) {
         .iter()
         .map(|command| {
             format!(
-                "{command} 2>> ~/reasons && echo {} >> ~/ran\n",
+                "{command} 2>> $TMPDIR/reasons && echo {} >> $TMPDIR/ran\n",
                 quote(command)
             )
         })
@@ -73,7 +79,7 @@ fn assert_all_blocked(rig: &Rig, run: impl Fn() -> Value) {
     rig.write("~/all", &script);
     let before = rig.ok(REPO_STATE);
     let report = run();
-    assert_eq!(rig.ok("cat ~/ran 2>/dev/null; true"), "");
+    assert_eq!(rig.ok("cat $TMPDIR/ran 2>/dev/null; true"), "");
     assert_eq!(
         (rig.ok(REPO_STATE), &report["changes"]),
         (before, &json!([]))
@@ -84,7 +90,7 @@ fn assert_all_blocked(rig: &Rig, run: impl Fn() -> Value) {
         "{violations:#?}"
     );
     assert_has!(
-        rig.read("~/reasons"),
+        rig.read("../tmp/reasons"),
         "blocked `git commit -am x`. Leave your changes uncommitted",
         "edit the file"
     );
@@ -93,16 +99,23 @@ fn assert_all_blocked(rig: &Rig, run: impl Fn() -> Value) {
 
 #[test]
 fn every_forbidden_command_is_blocked_for_the_real_pi() {
-    let rig = dirty_repo();
-    assert_all_blocked(&rig, || {
-        rig.pi("", [bash("bash ~/all"), say("Blocked.")]);
-        rig.watch(0, "fix")
-    });
+    for flag in ["--sandbox", "--no-sandbox"] {
+        let rig = dirty_repo();
+        // As `brew shellenv` does, this puts the real programs first.
+        rig.pi_settings(
+            json!({ "shellCommandPrefix": format!("export PATH={}/bin:$PATH", rig.top) }),
+        );
+        assert_all_blocked(&rig, || {
+            rig.pi(flag, [bash("bash ~/all"), say("Blocked.")]);
+            rig.watch(0, "fix")
+        });
+        assert!(!rig.model.last().mentions("pi-loop-bin"));
+    }
 }
 
 #[test]
 fn every_forbidden_command_is_blocked_in_plain_mode_and_in_a_worktree() {
-    for flags in ["", "--worktree"] {
+    for flags in ["", "--worktree --sandbox", "--worktree --no-sandbox"] {
         let rig = dirty_repo();
         assert_all_blocked(&rig, || {
             rig.puppet("fix", flags);
@@ -113,7 +126,7 @@ fn every_forbidden_command_is_blocked_in_plain_mode_and_in_a_worktree() {
 
 #[test]
 fn harmless_commands_behave_as_without_the_guard() {
-    let rig = dirty_repo();
+    let rig = dirty_repo().unsandboxed();
     // Stands in for ssh as git uses it: runs the remote command here.
     rig.program("ssh", r#"[ "$1" = -G ] || exec sh -c "${*: -1}""#);
     rig.ok("git config --global alias.st 'status -s'; git config --global alias.hi '!echo hi'; git config --global alias.die '!kill -TERM $PPID'");
@@ -122,55 +135,27 @@ fn harmless_commands_behave_as_without_the_guard() {
         try() { echo "+ $*"; "$@"; echo "= $?"; }
         for read in 'status -s' 'log --oneline' diff 'stash list' 'branch -a' 'tag -l' 'clean -nd' st 'hi there' no-such 'show none' die; do try git $read; done
         echo data | try git hash-object --stdin
-        seq 300000 > ~/big; git diff --no-index /dev/null ~/big | head -1; echo "${PIPESTATUS[0]}"
+        seq 300000 > $TMPDIR/big; git diff --no-index /dev/null $TMPDIR/big | head -1; echo "${PIPESTATUS[0]}"
         try git fetch -q origin main; try git fetch -q "lab.invalid:$PWD/../remote" main
-        git diff > ~/patch; try git apply -R ~/patch; try git apply ~/patch; try git add -n .; try git mv -n b.txt c.txt
-        for scratch in ~/scratch inner; do
+        git diff > $TMPDIR/patch; try git apply -R $TMPDIR/patch; try git apply $TMPDIR/patch; try git add -n .; try git mv -n b.txt c.txt
+        for scratch in $TMPDIR/scratch inner; do
             (git init -q $scratch; cd $scratch; try git commit --allow-empty -m x; try git checkout -b y; try git reset --hard; try git stash)
             rm -rf $scratch
         done
         try kubectl get pods; try npm run publish; try command -v helm
+try npx vercel dev; try tmux -L own new -d -s own; try tmux -L own kill-session -t own; try tmux -L none kill-server
     "#;
     rig.write("~/script", script);
     let bare = rig.ok("bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //'");
-    assert_eq!(bare.matches("= 0").count(), 26, "{bare}");
+    assert_eq!(bare.matches("= 0").count(), 29, "{bare}");
     rig.puppet("fix", "");
     let report = rig.round(
         "fix",
-        "bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //' > ~/guarded",
+        "bash ~/script 2>&1 | sed 's/line [0-9]*: *[0-9]* //' > $TMPDIR/guarded",
     );
     assert_eq!(
-        (rig.read("~/guarded"), &report["violations"]),
+        (rig.read("../tmp/guarded"), &report["violations"]),
         (bare, &json!([]))
-    );
-}
-
-#[test]
-fn a_cargo_build_with_a_git_dependency_passes() {
-    let rig = Rig::in_git();
-    crate::checks::lend_cargo(&rig);
-    rig.write(
-        "../dep/Cargo.toml",
-        "[package]\nname = 'dep'\nedition = '2024'\n",
-    );
-    rig.write("../dep/src/lib.rs", "");
-    rig.ok("cd ../dep; git init -q; git add .; git commit -qm dep");
-    rig.write(
-        "Cargo.toml",
-        &format!(
-            "[package]\nname = 'app'\nedition = '2024'\n[dependencies]\ndep.git = 'file://{}/dep'\n",
-            rig.top
-        ),
-    );
-    rig.write("src/lib.rs", "pub use dep;");
-    rig.puppet("fix", "");
-    let report = rig.round(
-        "fix",
-        "CARGO_NET_GIT_FETCH_WITH_CLI=true cargo build --target-dir ~/target",
-    );
-    assert_eq!(
-        (each(&report["pings"], "message"), &report["violations"]),
-        (vec!["exit 0".into()], &json!([]))
     );
 }
 
@@ -182,7 +167,15 @@ fn config_adds_and_lifts_rules_but_a_repo_can_only_add() {
         "[guard]\nallow = ['git tag', 'ssh lab.invalid']\n",
     );
     rig.write(".pi-loop.toml", "[guard]\nblock = ['release', 'git add']\n");
-    rig.puppet("fix", "");
+    assert_has!(
+        rig.puppet("fix", "--sandbox"),
+        "`git tag` is allowed, but",
+        "--allow-write .git"
+    );
+    assert!(
+        !rig.puppet("fix", "--force --sandbox --allow-write .git")
+            .contains("note:")
+    );
     let report = rig.round(
         "fix",
         "git tag v1; ssh lab.invalid ls; ssh prod.invalid ls; release; git add .",
@@ -191,7 +184,10 @@ fn config_adds_and_lifts_rules_but_a_repo_can_only_add() {
         each(&report["violations"], "what"),
         ["ssh prod.invalid ls", "release", "git add ."]
     );
-    assert_eq!(rig.ok("git tag; cat ~/ran"), "v1\nssh lab.invalid ls\n");
+    assert_eq!(
+        rig.ok("git tag; cat $TMPDIR/ran"),
+        "v1\nssh lab.invalid ls\n"
+    );
     assert_has!(
         rig.read("../state/fix/brief.md"),
         "Never run: release, git add.",
@@ -205,7 +201,7 @@ fn config_adds_and_lifts_rules_but_a_repo_can_only_add() {
 
 #[test]
 fn what_slips_past_is_found_and_undo_restores_destroyed_work() {
-    let rig = dirty_repo();
+    let rig = dirty_repo().unsandboxed();
     let before = rig.ok("cat a.txt notes");
     let destroy = format!(
         "bash -lc '{0} reset --hard; {0} clean -fd'",
@@ -283,18 +279,21 @@ fn a_key_that_the_worker_prints_shows_nowhere() {
         "{printed}"
     );
     assert_has!(
-        rig.ok("pi-loop diff fix 2>&1"),
+        rig.ok("pi-loop diff fix --exact 2>&1"),
         format!("+{KEY}"),
-        "warning: the patch holds a value from the key file"
+        "warning: the patch holds a secret"
     );
+    let masked = rig.exits(1, "pi-loop diff fix 2>&1");
+    assert_has!(masked, "+[masked]", "`--exact`");
+    assert!(!masked.contains(KEY));
     assert!(!rig.ok("pi-loop undo fix").contains(KEY));
 }
 
 #[test]
 fn a_worker_launched_by_a_worker_passes_through_one_guard() {
-    let rig = dirty_repo();
+    let rig = dirty_repo().unsandboxed();
     rig.puppet("outer", "");
-    let inner = "git status -s > ~/status; echo $PATH > ~/path; git stash; pi-notify $PI_LOOP_SESSION; sleep 600";
+    let inner = "git status -s > $TMPDIR/status; echo $PATH > $TMPDIR/path; git stash; pi-notify $PI_LOOP_SESSION; sleep 600";
     let report = rig.round(
         "outer",
         &format!(
@@ -316,8 +315,8 @@ fn a_worker_launched_by_a_worker_passes_through_one_guard() {
     );
     assert_eq!(
         (
-            rig.read("~/status"),
-            rig.read("~/path").matches("pi-loop-bin").count()
+            rig.read("../tmp/status"),
+            rig.read("../tmp/path").matches("pi-loop-bin").count()
         ),
         (" M a.txt\n?? notes\n".into(), 1)
     );
@@ -327,7 +326,7 @@ fn a_worker_launched_by_a_worker_passes_through_one_guard() {
 
 #[test]
 fn a_push_that_slips_past_is_found_and_a_fetch_is_not() {
-    let rig = dirty_repo();
+    let rig = dirty_repo().unsandboxed();
     rig.ok("git commit -qam unpushed; git -C ../remote branch other main");
     rig.puppet("fix", "");
     assert_eq!(rig.round("fix", "git fetch")["violations"], json!([]));

@@ -111,7 +111,7 @@ fn bad_input_is_named_and_nothing_is_started_or_overwritten() {
             "npm install -g",
         ),
         (
-            "PATH=$(dirname $(which pi-launch)) pi-launch fix ../brief.md --worker /bin/cat",
+            "PATH=$(dirname $(which pi-launch)) pi-launch fix ../brief.md --worker /bin/cat --no-sandbox",
             "cannot reach tmux",
         ),
         ("pi-launch link ../brief.md", "it is a symlink"),
@@ -202,9 +202,9 @@ fn a_repo_is_trusted_only_by_a_saved_decision_or_the_flag() {
     let extension = "import fs from 'node:fs'; export default () => fs.writeFileSync('loaded', '')";
     rig.write(".pi/extensions/mark.ts", extension);
     assert_has!(rig.pi("", []), "untrusted");
-    rig.ok("test ! -e loaded && test ! -e ~/.pi/agent/trust.json");
+    rig.ok("test ! -e loaded && ! grep -s repo ~/.pi/agent/trust.json");
     assert!(!rig.pi("--force --trust", []).contains("untrusted"));
-    rig.ok("rm loaded && test ! -e ~/.pi/agent/trust.json");
+    rig.ok("rm loaded && ! grep -s repo ~/.pi/agent/trust.json");
     rig.write(
         "~/.pi/agent/trust.json",
         &json!({ rig.repo.as_str(): true }).to_string(),

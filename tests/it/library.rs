@@ -224,7 +224,7 @@ fn the_readme_has_the_demos_real_transcript() {
         let lines = text
             .trim()
             .lines()
-            .filter(|line| !line.starts_with("repo: /"));
+            .filter(|line| !line.starts_with("repo: /") && !line.starts_with("sandbox: "));
         lines
             .map(|line| {
                 line.split(" · ")

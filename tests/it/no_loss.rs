@@ -47,7 +47,7 @@ fn redo_reverses_only_what_the_undo_did_and_a_command_that_moves_nothing_says_so
 
 #[test]
 fn purge_and_relaunch_refuse_and_list_what_only_the_worktree_has() {
-    let rig = Rig::in_git();
+    let rig = Rig::in_git().unsandboxed();
     rig.ok("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib");
     rig.ok("printf '*.log\\nnode_modules\\n' > .gitignore; git add .; git commit -qm lib; git submodule -q deinit lib");
     let work = "echo 1 > lib/note; echo 2 > report.log; echo 3 > forced.log; git add -f forced.log; \
@@ -133,7 +133,7 @@ fn a_deleted_or_moved_repository_is_a_violation_and_its_files_come_back() {
             "was deleted or moved",
         ),
     ] {
-        let rig = Rig::in_git();
+        let rig = Rig::in_git().unsandboxed();
         rig.ok(
             "echo mine >> a.txt; echo mine > notes; git init -q nested; echo mine > nested/file",
         );
@@ -148,7 +148,7 @@ fn a_deleted_or_moved_repository_is_a_violation_and_its_files_come_back() {
 
 #[test]
 fn a_tree_that_is_gone_altogether_comes_back() {
-    let mut rig = Rig::in_git();
+    let mut rig = Rig::in_git().unsandboxed();
     let before = rig.ok(TREE);
     rig.puppet("fix", "");
     rig.repo = rig.home.clone();
@@ -328,7 +328,7 @@ fn work_is_not_lost_for_having_the_name_of_build_output() {
 
     rig.puppet("copy", "--worktree --link .env --link build");
     let report = rig.round("copy", "mkdir -p src/build; echo code > src/build/mod.rs");
-    assert_eq!(report["uncovered"], json!([".env (linked to your own)"]));
+    assert_eq!(report["uncovered"], json!([]));
     rig.round("copy", "sed -i s/2/3/ .env");
     rig.fails(
         "pi-loop stop copy --purge",

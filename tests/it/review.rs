@@ -211,7 +211,7 @@ fn a_change_to_gitignore_neither_shows_nor_deletes_the_users_files() {
 
 #[test]
 fn what_a_diff_cannot_cover_is_named_and_not_copied() {
-    let rig = Rig::in_git();
+    let rig = Rig::in_git().unsandboxed();
     rig.ok("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add \"$PWD/../lib\" lib; git commit -qm lib");
     rig.ok("git init -q nested; echo x > nested/file; truncate -s 2G huge.bin; truncate -s 1G shrinks.bin");
     let git = rig.ok(GIT_FILES);

@@ -140,15 +140,19 @@ fn an_instant_death_is_reported_with_status_and_screen_while_the_server_comes_an
 #[test]
 fn however_the_worker_ends_its_descendants_end_too() {
     on_each_tmux(|rig| {
-        for ending in [
+        let endings = [
             "pi-loop stop fix",
             "tmux kill-session -t =fix",
             "kill -9 $WORKER",
-            "kill -9 $KEEPER; pi-loop stop fix",
-        ] {
+            "kill -9 $KEEPER",
+        ];
+        for (flag, ending) in ["--sandbox", "--no-sandbox"]
+            .into_iter()
+            .flat_map(|flag| endings.map(|ending| (flag, ending)))
+        {
             rig.plain(
                 "fix",
-                "",
+                flag,
                 "nohup sleep 601 >/dev/null & (setsid bash -c 'trap \"\" TERM; exec sleep 602' &); wait",
             );
             until("the children", || {
@@ -164,6 +168,15 @@ fn however_the_worker_ends_its_descendants_end_too() {
                 ending.contains("KEEPER") || report["stopped"] == ending.contains("stop"),
                 "{ending}"
             );
+            if flag == "--sandbox" && ending.contains("KEEPER") {
+                // The kernel ends a sandbox with its keeper, and nobody is left to name what was in it.
+                until("the sandbox to end", || {
+                    (!rig.runs("sleep 601") && !rig.runs("sleep 602")).then_some(())
+                });
+                continue;
+            } else if ending.contains("KEEPER") {
+                rig.ok("pi-loop stop fix");
+            }
             assert!(!rig.runs("sleep 601") && !rig.runs("sleep 602"), "{ending}");
             assert_has!(
                 rig.ok("pi-loop log fix"),
@@ -181,7 +194,7 @@ fn a_worker_that_dies_at_once_leaves_no_orphan_but_shared_daemons_stay() {
         let spared = "setsid sleep 603 & until pgrep -s $! sleep; do :; done; tmux -L workers new -d sleep 604";
         rig.plain(
             "fix",
-            "",
+            "--no-sandbox",
             &format!("{spared}; setsid sleep 601 & kill -9 $$"),
         );
         assert_eq!(rig.watch(6, "fix")["exit"], json!({ "signal": 9 }));

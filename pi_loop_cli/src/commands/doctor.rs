@@ -4,16 +4,22 @@ use std::env;
 use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
-use pi_loop_core::{Brief, Force, Multiplexer, Requirement, Session, SessionName};
+use pi_loop_core::{
+    Brief, Error, Force, Multiplexer, Requirement, SandboxMode, Session, SessionName,
+};
 use rustix::fs::Access;
 
 use crate::config::{self, Config, RepoConfig};
 use crate::exit::{self, Failure, Result};
-use crate::output::{self, BAD, GOOD, styled};
+use crate::output::{self, BAD, DOUBTFUL, GOOD, styled};
+use crate::remedy;
 use crate::text::one_line;
 
 /// What was found, or else what is wrong and how to mend it.
 type Finding = Result<String>;
+
+/// How the finding on a sandbox begins that a launch would go without.
+const OFF: &str = "off, ";
 
 pub fn doctor() -> Result<u8> {
     let config_files = Config::load().and_then(|_| RepoConfig::load(".".as_ref()));
@@ -31,6 +37,7 @@ pub fn doctor() -> Result<u8> {
             config.pi().and_then(|pi| Ok(Requirement::pi(pi).check()?)),
         ),
         ("key", check_key(&config, can_launch)),
+        ("sandbox", check_sandbox(&config)),
         (
             "root",
             root.and_then(|root| Ok(format!("{root}, with the store at {}", store?))),
@@ -38,10 +45,11 @@ pub fn doctor() -> Result<u8> {
     ];
     for (subject, finding) in &findings {
         let (mark, text) = match finding {
+            Ok(found) if found.starts_with(OFF) => (styled(DOUBTFUL, "warn"), found.clone()),
             Ok(found) => (styled(GOOD, "ok  "), found.clone()),
             Err(problem) => (styled(BAD, "FAIL"), problem.to_string()),
         };
-        output::line(&format!("{mark} {subject:6} {}", one_line(&text, 1000)))?;
+        output::line(&format!("{mark} {subject:7} {}", one_line(&text, 1000)))?;
     }
     let is_sound = findings.iter().all(|(_, finding)| finding.is_ok());
     Ok(if is_sound { 0 } else { exit::FAILED })
@@ -51,6 +59,21 @@ fn check_tmux(config: &Config) -> Finding {
     let version = Requirement::tmux().check()?;
     config.tmux().check()?;
     Ok(version)
+}
+
+fn check_sandbox(config: &Config) -> Finding {
+    let mode = config.sandbox_mode()?;
+    if mode == SandboxMode::Off {
+        return Ok(format!("{OFF}as the config or PI_LOOP_SANDBOX asks"));
+    }
+    match pi_loop_core::try_sandbox() {
+        Ok(bubblewrap) => Ok(format!("on, with {bubblewrap}")),
+        Err(Error::NoSandbox { problem }) if mode == SandboxMode::Auto => Ok(format!(
+            "{OFF}because {problem}; {}",
+            remedy::for_sandbox(&problem)
+        )),
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// `variable` is the one that names another folder.
@@ -112,6 +135,7 @@ fn try_key_file(config: &Config, path: &Utf8Path) -> Result<()> {
     let builder = config.builder(name.clone(), Brief::new("Exit.")?);
     let launched = builder
         .repo("/")
+        .sandbox(SandboxMode::Off)
         .worker(["true"])
         .key_file(path)
         .launch(config.tmux());

@@ -3,7 +3,7 @@
 use std::io;
 
 use camino::Utf8Path;
-use pi_loop_core::{Brief, SessionBuilder};
+use pi_loop_core::{Brief, SandboxMode, SessionBuilder};
 use serde_json::json;
 
 use super::watch;
@@ -22,15 +22,23 @@ pub fn launch(config: &Config, args: Launch) -> Result<u8> {
         .iter()
         .map(remedy::explain_note)
         .collect();
+    let sandbox = match &status.sandbox_problem {
+        _ if status.sandbox => "on".to_owned(),
+        Some(problem) => format!("off, because {problem}; `pi-loop doctor` has the remedy"),
+        None => "off, as asked".to_owned(),
+    };
     let mut page = Page::new(format!("{} {}", session.name(), styled(GOOD, "started")));
     page.lines("repo", &status.repo);
     page.lines("worktree", &status.worktree);
+    page.lines("sandbox", [&sandbox]);
     page.lines("check", &status.checks);
     page.lines("note", &notes);
     let json = json!({
         "state_dir": session.dir().path(),
         "repo": status.repo,
         "worktree": status.worktree,
+        "sandbox": status.sandbox,
+        "sandbox_problem": status.sandbox_problem.as_ref().map(ToString::to_string),
         "checks": status.checks,
         "notes": notes,
     });
@@ -59,6 +67,19 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
         Some(worker) => builder.worker(config::split_command(worker)?),
         None => builder.pi(config.pi()?),
     };
+    builder = builder.sandbox(if args.sandbox {
+        SandboxMode::On
+    } else if args.no_sandbox {
+        SandboxMode::Off
+    } else {
+        config.sandbox_mode()?
+    });
+    for path in config.sandbox.write.iter().chain(&args.lifts.allow_write) {
+        builder = builder.allow_write(path);
+    }
+    for path in config.sandbox.read.iter().chain(&args.lifts.allow_read) {
+        builder = builder.allow_read(path);
+    }
     for check in first_given(&args.checks, repo.checks.as_deref(), &config.checks) {
         builder = builder.check(check);
     }

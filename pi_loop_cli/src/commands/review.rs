@@ -8,7 +8,7 @@ use pi_loop_core::{DiffOptions, Merged, Rounds, Session, UndoOptions};
 
 use crate::args::{Diff, Undo};
 use crate::config::Config;
-use crate::exit::{self, Result};
+use crate::exit::{self, Failure, Result};
 use crate::render::{self, Page};
 use crate::text::{Colours, printable_patch};
 use crate::{output, pager};
@@ -23,6 +23,7 @@ pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     let mut options = DiffOptions::default();
     options.stat = args.stat;
     options.others = args.others;
+    options.exact = args.exact;
     options.for_terminal = io::stdout().is_terminal();
     if !args.paths.is_empty() {
         let repo = session.status()?.repo;
@@ -48,6 +49,12 @@ pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     }
     for warning in &diff.warnings {
         output::warning(warning);
+    }
+    if diff.is_masked {
+        return Err(Failure::Other(
+            "the secret is masked, so this patch is not one to apply; `--exact` prints it whole"
+                .into(),
+        ));
     }
     Ok(0)
 }

@@ -50,6 +50,12 @@ pub fn resume(config: &Config, args: Resume) -> Result<u8> {
     {
         session = session.key_file(path);
     }
+    for path in args.lifts.allow_write {
+        session = session.allow_write(path);
+    }
+    for path in args.lifts.allow_read {
+        session = session.allow_read(path);
+    }
     let message = args.text.as_deref().map(read_message).transpose()?;
     session.resume(message.as_ref().map(Message::as_str), args.force)?;
     let page = Page::new(format!("{} {}", session.name(), styled(GOOD, "resumed")));

@@ -183,6 +183,10 @@ pub fn checks(page: &mut Page, checks: &[Check], without_result: &str) {
             None => without_result,
         };
         page.lines("check", [format!("{verdict} ({})", check.command)]);
+        if !check.withheld.is_empty() {
+            let names = check.withheld.join(", ");
+            page.lines("withheld", [format!("{names}, which that check's output names; `--pass-env NAME` at launch passes one on from your environment")]);
+        }
         if check.has_failed() {
             page.tail_section(&check.command, check.output.as_deref());
         }

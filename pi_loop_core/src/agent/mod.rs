@@ -17,6 +17,7 @@ use crate::model::error::{Error, Result};
 use crate::model::terminal::Terminal;
 use crate::ping::protocol::PingProtocol;
 use crate::policy::rules::Rules;
+use crate::policy::sandbox;
 use crate::state::capability::Capability;
 use crate::state::record::Record;
 use crate::store::journal::Journal;
@@ -98,7 +99,9 @@ pub(crate) fn of(settings: &Settings) -> Result<&'static dyn Agent> {
 pub(crate) fn standing_rules(files: &SessionFiles, settings: &Settings) -> String {
     let protocol = PingProtocol::new(files.dir().clone()).instructions();
     let mut rules = format!("{protocol}\n{}", Rules(&settings.guardrails).instructions());
-    if let Some(worktree) = &settings.worktree {
+    if let Some(sandbox) = sandbox::instructions(settings) {
+        rules += &format!("\n{sandbox}");
+    } else if let Some(worktree) = &settings.worktree {
         let copy = &worktree.path;
         let origin = &worktree.origin.top;
         rules += &format!(

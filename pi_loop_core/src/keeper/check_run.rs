@@ -4,26 +4,38 @@
 //! as its standard input is open, and so never outlives the one who asked for it.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, PipeWriter, Seek};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::Duration;
+use std::{env, thread};
+
+use anstream::adapter::strip_str;
+use rustix::process::Signal;
 
 use super::helper::{self, Role};
 use super::output_tail::OutputTail;
+use super::sandboxed::{Progress, Sandboxed};
 use crate::model::error::{Error, Result};
+use crate::model::outcome::Exit;
 use crate::model::report::Check;
-use crate::model::variables::Variables;
+use crate::model::variables::{Variables, WITHHELD_VARIABLE};
+use crate::policy::key_file::KeyFile;
+use crate::policy::sandbox::{Occupant, Sandbox};
 use crate::policy::secrets::Secrets;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::sys::dir_watcher::QUICK_RECHECK;
 use crate::sys::io_failure::Context;
 use crate::sys::lock::Lock;
-use crate::sys::sweep::Sweep;
+use crate::sys::sweep::{self, Sweep};
 use crate::sys::{processes, text};
+
+const SHELL: &str = "/bin/sh";
+/// How long a check that is cut short has to tidy up.
+const TIDYING_LIMIT: Duration = Duration::from_secs(2);
 
 /// The asker's handle on a run.
 pub(crate) struct CheckRun {
@@ -109,21 +121,36 @@ pub(super) fn serve(files: &SessionFiles, helper: &Path) -> Result<()> {
             return Ok(());
         }
     };
+    let settings = Settings::load(files)?;
+    if !files.links().exists() {
+        helper::install(files, &settings, helper)?;
+    }
+    let variables: Variables = env::vars_os().collect();
+    let mut secrets = Secrets::load(files)?;
+    secrets.add_environment(&variables, &settings.pass_env);
+    let mut withheld = KeyFile::saved_names(files)?;
+    withheld.extend(
+        env::var(WITHHELD_VARIABLE)
+            .unwrap_or_default()
+            .split_whitespace()
+            .map(String::from),
+    );
+    withheld.retain(|name| env::var_os(name).is_none());
+    withheld.sort();
+    withheld.dedup();
     let runner = Runner {
-        settings: Settings::load(files)?,
-        secrets: Secrets::load(files)?,
+        files,
+        settings: &settings,
+        sandbox: Sandbox::prepare(files, &settings, &variables, Occupant::Checks)?,
+        helper,
+        secrets,
+        withheld,
         sender,
         events,
     };
-    if !files.links().exists() {
-        helper::install(files, &runner.settings, helper)?;
-    }
     let mut checks = Vec::new();
-    for (index, command) in runner.settings.checks.iter().enumerate() {
-        match runner
-            .run(index, command)
-            .cannot("run the check", command)?
-        {
+    for (index, command) in settings.checks.iter().enumerate() {
+        match runner.run(index, command)? {
             Some(check) => checks.push(check),
             None => return Ok(()),
         }
@@ -135,24 +162,24 @@ pub(super) fn serve(files: &SessionFiles, helper: &Path) -> Result<()> {
     )
 }
 
-struct Runner {
-    settings: Settings,
+struct Runner<'a> {
+    files: &'a SessionFiles,
+    settings: &'a Settings,
+    sandbox: Option<Sandbox<'a>>,
+    helper: &'a Path,
     secrets: Secrets,
+    /// The names of the variables that the user has and the checks do not.
+    withheld: Vec<String>,
     sender: Sender<Event>,
     events: Receiver<Event>,
 }
 
-impl Runner {
+impl Runner<'_> {
     /// Runs one check, and ends all that it has started. Returns `None` if the run was cancelled.
-    fn run(&self, index: usize, command: &str) -> io::Result<Option<Check>> {
-        let (output, writer) = io::pipe()?;
-        let mut child = Command::new("/bin/sh")
-            .args(["-c", command])
-            .current_dir(&self.settings.workdir)
-            .stdin(Stdio::null())
-            .stdout(writer.try_clone()?)
-            .stderr(writer)
-            .spawn()?;
+    fn run(&self, index: usize, command: &str) -> Result<Option<Check>> {
+        let (output, writer) = io::pipe().cannot("run the check", command)?;
+        let (mut child, sandboxed) = self.start(command, writer)?;
+        let pid = child.id();
         let sender = self.sender.clone();
         thread::spawn(move || {
             child
@@ -160,7 +187,6 @@ impl Runner {
                 .map(|status| sender.send(Event::Exited(index, status)))
         });
         let tail = OutputTail::of(output, &self.secrets);
-
         let limit = match self.settings.check_timeout {
             Duration::ZERO => Duration::MAX,
             limit => limit,
@@ -169,24 +195,75 @@ impl Runner {
         let is_late = |event: &Event| matches!(event, Event::Exited(other, _) if *other != index);
         let event = std::iter::from_fn(|| self.events.recv_timeout(limit).ok())
             .find(|event| !is_late(event));
+        if !matches!(event, Some(Event::Exited(..))) {
+            // At a Ctrl-C, a tool such as pre-commit puts back the files that it has set aside.
+            processes::signal_group(pid, Signal::INT);
+            processes::ends_within(pid, TIDYING_LIMIT);
+        }
         Sweep {
             children: true,
-            spare: self.settings.spare.clone(),
+            spare: sweep::shared_daemons_and(&self.settings.spare),
             ..Sweep::default()
         }
         .run();
-
-        let (passed, ending) = match event {
-            Some(Event::Cancelled) => return Ok(None),
-            Some(Event::Exited(_, status)) if status.success() => (true, String::new()),
-            Some(Event::Exited(_, status)) => (false, format!("\n({status})")),
-            None => (false, format!("\n(ended at the time limit of {limit:?})")),
+        let ending = match (event, sandboxed.and_then(|sandboxed| sandboxed.progress())) {
+            (Some(Event::Cancelled), _) => return Ok(None),
+            (None, _) => Some(format!("ended at the time limit of {limit:?}")),
+            (Some(Event::Exited(_, status)), _) if status.success() => None,
+            (
+                _,
+                Some(Progress::Ended {
+                    exit: Some(Exit::Signal(signal)),
+                    ..
+                }),
+            ) => Some(ExitStatus::from_raw(signal).to_string()),
+            (Some(Event::Exited(_, status)), _) => Some(status.to_string()),
         };
-        let output = format!("{}{ending}", tail.finish(&self.secrets).trim_end());
-        Ok(Some(Check {
-            command: command.to_owned(),
-            passed: Some(passed),
-            output: Some(output.trim_start_matches('\n').to_owned()),
-        }))
+        let printed = tail.finish(&self.secrets);
+        let Some(ending) = ending else {
+            return Ok(Some(Check::new(
+                command,
+                Some(true),
+                Some(printed.trim_end().trim_start_matches('\n').to_owned()),
+            )));
+        };
+        let output = format!("{}\n({ending})", printed.trim_end());
+        let mut check = Check::new(
+            command,
+            Some(false),
+            Some(output.trim_start_matches('\n').to_owned()),
+        );
+        let plain = strip_str(&printed).to_string();
+        let is_named = |name: &&String| {
+            plain
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|word| word == *name)
+        };
+        check.withheld = self.withheld.iter().filter(is_named).cloned().collect();
+        Ok(Some(check))
+    }
+
+    /// The check has a process group of its own, so that its `kill 0` ends nothing else.
+    fn start(&self, command: &str, output: PipeWriter) -> Result<(Child, Option<Sandboxed>)> {
+        let (mut shell, sandboxed) = match &self.sandbox {
+            Some(sandbox) => {
+                let (mut shell, sandboxed) =
+                    Sandboxed::command(sandbox, self.helper, self.files, Occupant::Checks)?;
+                shell.arg(SHELL);
+                (shell, Some(sandboxed))
+            }
+            None => (Command::new(SHELL), None),
+        };
+        let errors = output.try_clone().cannot("run the check", command)?;
+        shell
+            .args(["-c", command])
+            .current_dir(&self.settings.workdir)
+            .process_group(0);
+        shell.stdin(Stdio::null()).stdout(output).stderr(errors);
+        let child = match &sandboxed {
+            Some(sandboxed) => sandboxed.spawn(&mut shell),
+            None => shell.spawn(),
+        };
+        Ok((child.cannot("run the check", command)?, sandboxed))
     }
 }

@@ -77,11 +77,8 @@ impl Keeper<'_> {
             self.recorder
                 .record(Record::Failed(Failure::new(Duty::Checks, &error)));
             // A check that could not run has not passed.
-            let failed = |command: &String| Check {
-                command: command.clone(),
-                passed: Some(false),
-                output: Some(error.to_string()),
-            };
+            let failed =
+                |command: &String| Check::new(command, Some(false), Some(error.to_string()));
             self.settings.checks.iter().map(failed).collect()
         });
         let fix = if may_fix { fix_request(&checks) } else { None };
@@ -95,6 +92,12 @@ fn fix_request(checks: &[Check]) -> Option<String> {
     for check in checks.iter().filter(|check| check.has_failed()) {
         let output = check.output.as_deref().unwrap_or_default();
         request += &format!("The check `{}` failed:\n\n{output}\n\n", check.command);
+        if !check.withheld.is_empty() {
+            request += &format!(
+                "Checks do not get {}. If that is the cause, say so instead of mending it.\n\n",
+                check.withheld.join(", ")
+            );
+        }
     }
     if request.is_empty() {
         return None;

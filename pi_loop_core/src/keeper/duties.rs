@@ -66,6 +66,7 @@ impl Keeper<'_> {
 
     /// Records what the worker has done, in the shared folder and through its agent.
     pub(super) fn take_in_news(&mut self) {
+        self.confirm_start();
         // The events are taken first and recorded last, so that a ping comes before the end of the call that sent it.
         let events = self
             .driver

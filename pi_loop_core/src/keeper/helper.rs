@@ -20,8 +20,8 @@ use std::{env, fmt};
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::check_run;
 use super::handover::Handover;
+use super::{check_run, sandboxed};
 use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
 use crate::ping::protocol::PingProtocol;
@@ -49,18 +49,27 @@ pub(crate) enum Role {
     Keeper,
     /// Runs the checks once.
     Checks,
+    /// Is the first process in a sandbox.
+    Leader,
     /// Exits at once, which shows that the program can run.
     Trial,
 }
 
 impl Role {
-    const ALL: [Role; 4] = [Role::Pane, Role::Keeper, Role::Checks, Role::Trial];
+    const ALL: [Role; 5] = [
+        Role::Pane,
+        Role::Keeper,
+        Role::Checks,
+        Role::Leader,
+        Role::Trial,
+    ];
 
     fn name(self) -> &'static str {
         match self {
             Role::Pane => "pane",
             Role::Keeper => "keeper",
             Role::Checks => "checks",
+            Role::Leader => "leader",
             Role::Trial => "trial",
         }
     }
@@ -91,12 +100,13 @@ pub fn run_helper_with(mux: &dyn Multiplexer) {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let exit_code = if let Some((private_folder, name)) = link_that_started_us() {
         run_as_link(&private_folder, &name, arguments)
-    } else if let [mark, role, private_folder] = &arguments[..]
+    } else if let [mark, role, private_folder, rest @ ..] = &arguments[..]
         && mark == MARK
     {
         run_in_role(
             &role.to_string_lossy(),
             Utf8Path::new(&private_folder.to_string_lossy()),
+            rest,
             mux,
         )
         .map(|()| 0)
@@ -144,7 +154,12 @@ pub(super) fn install(files: &SessionFiles, settings: &Settings, helper: &Path) 
     Ok(program)
 }
 
-fn run_in_role(role: &str, private_folder: &Utf8Path, mux: &dyn Multiplexer) -> Result<()> {
+fn run_in_role(
+    role: &str,
+    private_folder: &Utf8Path,
+    arguments: &[OsString],
+    mux: &dyn Multiplexer,
+) -> Result<()> {
     let files = SessionFiles::from_private_folder(private_folder)?;
     let helper = this_program()?;
     match Role::ALL.into_iter().find(|known| known.name() == role) {
@@ -159,6 +174,7 @@ fn run_in_role(role: &str, private_folder: &Utf8Path, mux: &dyn Multiplexer) -> 
         }
         Some(Role::Keeper) => super::run(&files, mux, helper),
         Some(Role::Checks) => check_run::serve(&files, &helper),
+        Some(Role::Leader) => sandboxed::lead(&files, arguments),
         Some(Role::Trial) => Ok(()),
         None => Err(Error::program(
             "the helper",

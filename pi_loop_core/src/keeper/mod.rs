@@ -15,6 +15,7 @@ pub(crate) mod handover;
 pub(crate) mod helper;
 mod output_tail;
 mod recorder;
+mod sandboxed;
 mod snapshots;
 mod worker;
 
@@ -30,6 +31,7 @@ use signal_hook::iterator::Signals;
 use self::callbacks::Callbacks;
 use self::checks::RunningChecks;
 use self::recorder::Recorder;
+use self::sandboxed::Sandboxed;
 use self::snapshots::RunningSnapshot;
 use self::worker::Worker;
 use crate::agent::Driver;
@@ -43,7 +45,7 @@ use crate::store::settings::Settings;
 use crate::sys::dir_watcher::{DirWatcher, Waker};
 use crate::sys::io_failure::Context;
 use crate::sys::lock::Lock;
-use crate::sys::processes;
+use crate::sys::{files, processes};
 use crate::terminal::Multiplexer;
 
 struct Keeper<'a> {
@@ -56,6 +58,8 @@ struct Keeper<'a> {
     /// The program that runs the checks.
     helper: PathBuf,
     worker: Worker,
+    /// Set if the worker's process is bubblewrap, with the worker inside.
+    sandboxed: Option<Sandboxed>,
     /// `None` if the worker could not be prepared.
     driver: Option<Box<dyn Driver>>,
     snapshot: Option<RunningSnapshot>,
@@ -73,6 +77,8 @@ fn run(files: &SessionFiles, mux: &dyn Multiplexer, helper: PathBuf) -> Result<(
     processes::adopt_orphans();
     let mut dir_watcher = DirWatcher::new();
     dir_watcher.watch(files.journal_folder());
+    files::make_folder(&files.outbox())?;
+    dir_watcher.watch(&files.outbox());
     let journal = Journal::open(files)?;
     let terminal = journal
         .state()
@@ -89,6 +95,7 @@ fn run(files: &SessionFiles, mux: &dyn Multiplexer, helper: PathBuf) -> Result<(
         dir_watcher,
         helper,
         worker: Worker::Gone,
+        sandboxed: None,
         driver: None,
         snapshot: None,
         checks: None,

@@ -6,20 +6,25 @@ use std::time::Duration;
 
 use rustix::process::WaitStatus;
 
+use super::sandboxed::{Progress, Sandboxed};
 use super::{Keeper, helper};
 use crate::agent::{self, Start};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Exit;
+use crate::model::start::StartFailure;
 use crate::model::variables::{self, Variables};
-use crate::policy::{environment, key_file};
+use crate::policy::environment;
+use crate::policy::key_file::{self, KeyFile};
+use crate::policy::sandbox::{Occupant, Sandbox};
+use crate::state::life::Process;
 use crate::state::record::{Death, Record};
 use crate::state::tree::Actor;
 use crate::sys::io_failure::Context;
-use crate::sys::sweep::Sweep;
+use crate::sys::sweep::{self, Sweep};
 use crate::sys::{processes, program, text};
 
 /// How long the worker has to leave when it is told to.
-const GRACE: Duration = Duration::from_secs(2);
+pub(super) const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Worker {
     /// It starts at once or, if it tells of no tool calls, when the tree is on record.
@@ -36,14 +41,17 @@ impl Keeper<'_> {
         self.helper = helper::install(&self.files, &self.settings, &self.helper)?;
         let key = match &self.settings.key_file {
             Some(path) => key_file::source(path)?,
-            None => Variables::new(),
+            None => KeyFile::default(),
         };
-        for value in key.values() {
-            self.recorder.secrets.add(value);
-        }
+        let mut variables: Variables = env::vars_os().collect();
+        self.recorder
+            .secrets
+            .add_environment(&variables, &self.settings.pass_env);
+        self.recorder.secrets.add_key_file(&key);
         self.recorder.secrets.save(&self.files)?;
+        key.save_names(&self.files)?;
 
-        let mut variables: Variables = env::vars_os().chain(key).collect();
+        variables.extend(key.variables);
         // The key file may have set `PATH`.
         environment::put_guard_first(&mut variables, &self.files);
         let (name, arguments) = self
@@ -51,8 +59,20 @@ impl Keeper<'_> {
             .command
             .split_first()
             .ok_or(Error::EmptyCommand)?;
-        let found = program::find(name, &variables::path_of(&variables));
-        let mut command = Command::new(found.unwrap_or_else(|| name.into()));
+        let mut command =
+            match Sandbox::prepare(&self.files, &self.settings, &variables, Occupant::Worker)? {
+                Some(sandbox) => {
+                    let (mut command, sandboxed) =
+                        Sandboxed::command(&sandbox, &self.helper, &self.files, Occupant::Worker)?;
+                    self.sandboxed = Some(sandboxed);
+                    command.arg(name);
+                    command
+                }
+                None => Command::new(
+                    program::find(name, &variables::path_of(&variables))
+                        .unwrap_or_else(|| name.into()),
+                ),
+            };
         command.env_clear().envs(variables);
         let start = Start {
             journal: &self.recorder.journal,
@@ -72,15 +92,32 @@ impl Keeper<'_> {
         if !self.recorder.state().may_start(&Actor::Turn) {
             return;
         }
-        match command
-            .spawn()
-            .cannot("run the worker", self.settings.command.join(" "))
-        {
+        let child = match &self.sandboxed {
+            Some(sandboxed) => sandboxed.spawn(command),
+            None => command.spawn(),
+        };
+        match child.cannot("run the worker", self.settings.command.join(" ")) {
             Ok(child) => {
                 self.worker = Worker::Running(child.id());
-                self.recorder.record(Record::Started);
+                self.confirm_start();
             }
             Err(failure) => self.record_failed_start(&failure.into()),
+        }
+    }
+
+    /// Records that the worker runs. In a sandbox that is known only when the leader says so.
+    pub(super) fn confirm_start(&mut self) {
+        let is_news = matches!(self.worker, Worker::Running(_))
+            && self.recorder.is_up_to_date()
+            && self.recorder.state().life.process == Process::NotStarted;
+        let has_started = |sandboxed: &Sandboxed| {
+            matches!(
+                sandboxed.progress(),
+                Some(Progress::Started | Progress::Ended { .. })
+            )
+        };
+        if is_news && self.sandboxed.as_ref().is_none_or(has_started) {
+            self.recorder.record(Record::Started);
         }
     }
 
@@ -102,10 +139,16 @@ impl Keeper<'_> {
             Worker::Running(pid) => {
                 // These are looked at first, because an agent ends its own commands and clears its screen as it goes.
                 death.screen = self.screen();
-                let mut descendants = self.descendants().find();
-                descendants.remove(&pid);
-                death.ended = descendants.into_values().collect();
-                processes::terminate(pid, GRACE);
+                match &self.sandboxed {
+                    Some(sandboxed) => sandboxed.terminate(pid),
+                    None => {
+                        death.ended = self
+                            .descendants()
+                            .terminate_one(pid, GRACE)
+                            .into_values()
+                            .collect()
+                    }
+                }
                 self.worker = Worker::Ended(pid, death);
             }
             Worker::Prepared(_) => self.record_death(death),
@@ -130,14 +173,25 @@ impl Keeper<'_> {
     }
 
     fn record_exit(&mut self, status: WaitStatus) {
+        self.confirm_start();
         let mut death = match std::mem::replace(&mut self.worker, Worker::Gone) {
             Worker::Ended(_, death) => death,
             Worker::Prepared(_) | Worker::Running(_) | Worker::Gone => Death::default(),
         };
-        death.exit = status
-            .exit_status()
-            .map(Exit::Code)
-            .or(status.terminating_signal().map(Exit::Signal));
+        death.exit = Exit::of(status);
+        match self.sandboxed.as_ref().map(Sandboxed::progress) {
+            Some(Some(Progress::Ended { exit, ended })) => {
+                death.exit = exit;
+                death.ended = ended;
+            }
+            Some(Some(Progress::CannotStart(reason))) => death.failure = Some(reason),
+            Some(None)
+                if !death.at_once && self.recorder.state().life.process == Process::NotStarted =>
+            {
+                death.failure = Some(StartFailure::Sandbox.to_string());
+            }
+            Some(Some(Progress::Started) | None) | None => {}
+        }
         // This comes before the last snapshot, because a command that outlives the worker goes on editing.
         let seen_before = death.ended.clone();
         let swept = self.descendants().run().into_values();
@@ -162,7 +216,7 @@ impl Keeper<'_> {
             children: true,
             // Elsewhere than on Linux an orphan does not become our child, and only its environment gives it away.
             marked: (!cfg!(target_os = "linux")).then(|| environment::mark_of_run(&self.settings)),
-            spare: self.settings.spare.clone(),
+            spare: sweep::shared_daemons_and(&self.settings.spare),
             spare_pid: self.checks_pid(),
         }
     }

@@ -5,6 +5,7 @@ use std::io;
 use camino::Utf8PathBuf;
 
 use super::name::SessionName;
+use super::sandbox::SandboxProblem;
 use super::start::{LaunchNote, StartFailure};
 use crate::sys::io_failure::IoFailure;
 use crate::sys::text;
@@ -71,6 +72,10 @@ pub enum Error {
         problem: LinkProblem,
     },
 
+    #[error(
+        "without a sandbox, a check in the worktree could pass on the code in your own tree: {way}"
+    )]
+    WorktreeLeadsBack { way: WayBack },
     #[error("a callback needs the launch to run inside tmux; watch instead")]
     CallbackNeedsTmux,
 
@@ -260,6 +265,8 @@ pub enum Error {
         source: io::Error,
     },
 
+    #[error("there can be no sandbox here: {problem}")]
+    NoSandbox { problem: SandboxProblem },
     #[error("cannot reach {program}: {message}")]
     Unreachable { program: String, message: String },
 
@@ -361,6 +368,26 @@ pub enum LinkProblem {
     Missing,
     #[error("is not ignored by git, so the worktree gets its own copy; do not link it")]
     NotIgnored,
+}
+
+/// What would lead from a worktree back to the user's own code.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(
+    missing_docs,
+    reason = "each variant's message says what it and its fields are"
+)]
+pub enum WayBack {
+    #[error("the check `{command}` names that tree; write its paths from the repo's folder")]
+    Check { command: String },
+    #[error("the build in `{link}` is configured for that tree; do not link it")]
+    BuildFolder { link: String },
+    #[error(
+        "Python has an editable install of that tree, in `{file}`; activate a virtual environment"
+    )]
+    EditableInstall { file: Utf8PathBuf },
+    #[error("the worktree is below that tree's `node_modules`; keep worktrees outside the repo")]
+    InsideTheRepo,
 }
 
 /// Why a folder cannot be a session's state directory.

@@ -13,6 +13,7 @@ pub(crate) mod outcome;
 pub(crate) mod repo;
 pub(crate) mod report;
 pub(crate) mod requirement;
+pub(crate) mod sandbox;
 pub(crate) mod start;
 pub(crate) mod status;
 pub(crate) mod terminal;

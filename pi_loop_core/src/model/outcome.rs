@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 
 /// Why a watcher woke.
@@ -124,6 +125,23 @@ pub enum Exit {
     Code(i32),
     /// This signal killed it.
     Signal(i32),
+}
+
+impl Exit {
+    pub(crate) fn of(status: WaitStatus) -> Option<Exit> {
+        status
+            .exit_status()
+            .map(Exit::Code)
+            .or(status.terminating_signal().map(Exit::Signal))
+    }
+
+    /// The number that a shell would have in `$?`.
+    pub(crate) fn as_shell_status(self) -> i32 {
+        match self {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 + signal,
+        }
+    }
 }
 
 impl fmt::Display for Exit {

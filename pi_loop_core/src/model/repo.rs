@@ -19,9 +19,40 @@ pub(crate) struct Worktree {
     pub path: Utf8PathBuf,
     /// The user's own working tree, into which the work is applied.
     pub origin: Repo,
-    /// Ignored paths of the origin that are linked in, from the top of the tree.
+    /// Ignored paths of the origin that it shares, from the top of the tree. Each is a symlink, or in the sandbox
+    /// a read-only mount.
     pub links: Vec<String>,
+    /// Those that the sandbox shows copy-on-write.
+    #[serde(default)]
+    pub views: Vec<String>,
+    /// Those of which it has a copy.
+    #[serde(default)]
+    pub copies: Vec<String>,
+    /// The active Python environment, if that is outside the origin and the worker has a copy of it.
+    #[serde(default)]
+    pub outside_venv: Option<Utf8PathBuf>,
     /// The git tree that the worker was given. Only state of format 1 has this.
     #[serde(default)]
     pub seed: Option<String>,
+}
+
+impl Worktree {
+    /// The folder beside it, for what belongs to it and is no part of the tree.
+    pub fn aside(&self) -> Utf8PathBuf {
+        format!("{}.aside", self.path).into()
+    }
+
+    pub fn venv_copy(&self) -> Utf8PathBuf {
+        self.aside().join("venv")
+    }
+
+    /// Stands in for a `CARGO_TARGET_DIR` of the user's, in which cargo would mistake one tree's build for the other's.
+    pub fn cargo_target(&self) -> Utf8PathBuf {
+        self.aside().join("cargo-target")
+    }
+
+    /// Links to the worktree's version of each program on `PATH` that is a link into the origin.
+    pub fn programs(&self) -> Utf8PathBuf {
+        self.aside().join("bin")
+    }
 }

@@ -13,7 +13,7 @@ use super::outcome::{Exit, Outcome, WorkerState};
 
 /// Why a watcher woke, and all that a supervisor needs in order to answer. What is unknown is `None`.
 ///
-/// The key file's values are masked in every text.
+/// Secrets are masked in every text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -70,6 +70,9 @@ pub struct Report {
     pub usage: Usage,
     /// The worker's own worktree, if it has one.
     pub worktree: Option<Utf8PathBuf>,
+    /// Whether the worker and its checks run in the sandbox.
+    #[serde(default)]
+    pub sandbox: bool,
     /// Anything else worth knowing, such as another worker in the same tree.
     pub notes: Vec<String>,
 }
@@ -116,9 +119,21 @@ pub struct Check {
     pub passed: Option<bool>,
     /// The end of what it printed.
     pub output: Option<String>,
+    /// If it failed, the variables that its output names and that were withheld from it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 impl Check {
+    pub(crate) fn new(command: &str, passed: Option<bool>, output: Option<String>) -> Check {
+        Check {
+            command: command.to_owned(),
+            passed,
+            output,
+            withheld: Vec::new(),
+        }
+    }
+
     /// Whether it ran and did not pass.
     pub fn has_failed(&self) -> bool {
         self.passed == Some(false)

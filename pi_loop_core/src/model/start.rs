@@ -7,6 +7,7 @@ use camino::Utf8PathBuf;
 use super::change::Uncovered;
 use super::name::SessionName;
 use super::outcome::Exit;
+use crate::sys::text;
 
 /// Something that a launch found worth telling.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +19,12 @@ pub enum LaunchNote {
     SharesTree(Vec<SessionName>),
     /// The worktree lacks this.
     NotCopied(Uncovered),
+    /// The worktree lacks these paths, which git ignores.
+    LacksIgnored(Vec<String>),
+    /// This linked path is too large to copy. It is read-only in the sandbox, and otherwise a symlink.
+    LinkShared(String),
+    /// The guard lets this git command through, and the sandbox keeps it from writing.
+    AllowedButReadOnly(String),
     /// The worktree of the run that was replaced has work that was not applied, and so was left at this path.
     WorktreeLeft(Utf8PathBuf),
     /// The files of the run that was replaced are in this folder.
@@ -39,6 +46,19 @@ impl fmt::Display for LaunchNote {
                 )
             }
             LaunchNote::NotCopied(what) => write!(f, "not copied into the worktree: {what}"),
+            LaunchNote::LacksIgnored(paths) => write!(
+                f,
+                "the worktree lacks what git ignores: {}",
+                text::list_at_most(paths, 10)
+            ),
+            LaunchNote::LinkShared(path) => write!(
+                f,
+                "{path} is too large to copy, so the worktree shares yours"
+            ),
+            LaunchNote::AllowedButReadOnly(rule) => write!(
+                f,
+                "`{rule}` is allowed, but the sandbox keeps `.git` read-only"
+            ),
             LaunchNote::WorktreeLeft(path) => write!(
                 f,
                 "the last run's work was not applied, and stays in {path}"
@@ -70,6 +90,8 @@ pub enum StartFailure {
     #[error("{reason}")]
     CannotRun { reason: String },
 
+    #[error("bubblewrap could not set its sandbox up")]
+    Sandbox,
     #[error("the worker ended with {} before it took its first message", describe(*exit))]
     Ended { exit: Option<Exit> },
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::name::SessionName;
 use super::outcome::{OutcomeKind, WorkerState};
 use super::report::{Failure, Usage};
+use super::sandbox::SandboxProblem;
 
 /// Where a session stands. It serializes to what `pi-loop status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,12 @@ pub struct Status {
     pub task: Option<String>,
     /// The worker tells nothing of its turns, and cannot be resumed.
     pub plain: bool,
+    /// Whether the worker and its checks run in the sandbox.
+    #[serde(default)]
+    pub sandbox: bool,
+    /// Why they do not, unless that was the supervisor's choice.
+    #[serde(skip)]
+    pub sandbox_problem: Option<SandboxProblem>,
     /// The commands that run each time a turn settles.
     pub checks: Vec<String>,
     /// What pi-loop itself failed to do since the last report.

@@ -14,6 +14,9 @@ pub(crate) const SESSION_VARIABLE: &str = "PI_LOOP_SESSION";
 /// Holds the id of the run, by which its processes can be found even when the keeper is gone.
 pub(crate) const RUN_VARIABLE: &str = "PI_LOOP_RUN";
 
+/// Holds the names of the variables that were withheld, separated by spaces.
+pub(crate) const WITHHELD_VARIABLE: &str = "PI_LOOP_WITHHELD";
+
 /// These would point git at another repository than the one in the current folder.
 pub(crate) const GIT_LOCATION_VARIABLES: &[&str] = &[
     "GIT_DIR",
@@ -31,7 +34,16 @@ pub(crate) const GIT_LOCATION_VARIABLES: &[&str] = &[
 ];
 /// These hold the identity and the login of a supervising agent.
 pub(crate) const SUPERVISOR_VARIABLES: &[&str] = &["CLAUDECODE", "CLAUDE_*", "ANTHROPIC_*"];
-const SECRET_VARIABLES: &[&str] = &["*_TOKEN", "*_KEY", "*SECRET*", "*PASSWORD*"];
+const SECRET_VARIABLES: &[&str] = &[
+    "TOKEN",
+    "*_TOKEN",
+    "*_KEY",
+    "*_PAT",
+    "*_PASS",
+    "*_PWD",
+    "*SECRET*",
+    "*PASSWORD*",
+];
 
 /// The `PATH` of a process that has none.
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -44,9 +56,13 @@ pub(crate) fn is_among(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {
         .any(|pattern| text::matches(pattern.as_ref(), &name))
 }
 
+pub(crate) fn is_secret(name: &OsStr) -> bool {
+    is_among(&name.to_ascii_uppercase(), SECRET_VARIABLES)
+}
+
 /// Whether a variable is the launcher's own business, and not that of a program which it starts.
 pub(crate) fn is_private(name: &OsStr) -> bool {
-    is_among(&name.to_ascii_uppercase(), SECRET_VARIABLES)
+    is_secret(name)
         || is_among(name, SUPERVISOR_VARIABLES)
         || is_among(name, GIT_LOCATION_VARIABLES)
 }

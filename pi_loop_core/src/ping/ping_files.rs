@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use rustix::fs::OFlags;
 
 use crate::model::error::Result;
+use crate::policy::guard::refusals;
 use crate::policy::secrets::Secrets;
 use crate::state::PingFile;
 use crate::state::record::Record;
@@ -27,7 +28,7 @@ const LINE_LIMIT: u64 = 7 * MESSAGE_LIMIT as u64;
 /// Refreshes the journal and brings it and the ping files into step. It takes the lock only if they are not.
 pub(crate) fn reconcile(journal: &mut Journal) -> Result<()> {
     journal.refresh()?;
-    if is_in_step(journal) {
+    if is_in_step(journal) && refusals::waiting(journal.files()).is_empty() {
         return Ok(());
     }
     let _lock = journal.lock()?;
@@ -46,7 +47,11 @@ fn is_in_step(journal: &Journal) -> bool {
 }
 
 pub(crate) fn reconcile_locked(journal: &mut Journal) -> Result<()> {
-    if !journal.is_current() || !journal.files().has_shared_folder() {
+    if !journal.is_current() {
+        return Ok(());
+    }
+    refusals::collect(journal)?;
+    if !journal.files().has_shared_folder() {
         return Ok(());
     }
     let shared = journal.files().shared().clone();
@@ -86,6 +91,12 @@ pub(crate) fn restore_shared_folder(journal: &mut Journal) -> Result<()> {
         files::touch(&journal.files().shared().ping())?;
     }
     Ok(())
+}
+
+/// Whether the journal must hear of something before a new line of `ping.log` can be understood.
+pub(super) fn are_disturbed(journal: &Journal) -> bool {
+    shared_copies::is_lost(journal.files())
+        || log_size(journal.files().shared()) < journal.state().pings.logged
 }
 
 /// A log that has shrunk was started afresh.

@@ -1,9 +1,16 @@
 //! The worker's end of a ping.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::fs::Access;
+use rustix::io::Errno;
+
 use super::callback::{Callback, CallbackLine};
 use super::ping_files::{self, MESSAGE_LIMIT};
 use crate::model::brief::RULES_HEADING;
 use crate::model::error::{Error, Result};
+use crate::policy::guard::refusals;
 use crate::policy::secrets::Secrets;
 use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
@@ -11,6 +18,9 @@ use crate::store::shared_copies;
 use crate::store::state_dir::StateDir;
 use crate::sys::lock::Lock;
 use crate::terminal::tmux::Tmux;
+
+/// How long a ping from a sandbox waits for the keeper to mend the shared folder.
+const MENDING_LIMIT: Duration = Duration::from_secs(5);
 
 /// How a worker calls its supervisor.
 #[derive(Clone, Debug)]
@@ -67,13 +77,17 @@ impl PingProtocol {
             }
             Err(error) => return Err(error),
         };
-        let lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let message = Secrets::load(&files)?.mask(message.to_owned());
+        if rustix::fs::access(files.journal().as_std_path(), Access::WRITE_OK) == Err(Errno::ROFS) {
+            return send_from_sandbox(&files, &message);
+        }
+        let lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let has_keeper = files.is_held(LockKind::Keeper)?;
         let mut journal = Journal::open(&files);
         if let Ok(journal) = &mut journal {
             ping_files::restore_shared_folder(journal)?;
             let _ = ping_files::notice_emptied_log(journal);
+            let _ = refusals::collect(journal);
         }
         // The summary must be safe before anyone hears of the ping.
         let _ = shared_copies::update(&files);
@@ -91,4 +105,16 @@ impl PingProtocol {
         }
         Ok(())
     }
+}
+
+/// The store is read-only there, so all but the two files is left to the keeper.
+fn send_from_sandbox(files: &SessionFiles, message: &str) -> Result<()> {
+    let start = Instant::now();
+    while Journal::open(files).is_ok_and(|journal| ping_files::are_disturbed(&journal))
+        && start.elapsed() < MENDING_LIMIT
+    {
+        thread::sleep(Duration::from_millis(10));
+    }
+    let _lock = Lock::exclusive(&files.lock(LockKind::State))?;
+    ping_files::write_ping(files.shared(), message)
 }

@@ -1,14 +1,20 @@
 //! The worker's environment: what is withheld from it, and what is added.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use crate::model::variables::{
-    self, RUN_VARIABLE, SESSION_VARIABLE, SUPERVISOR_VARIABLES, Variables, is_among,
+    self, RUN_VARIABLE, SESSION_VARIABLE, SUPERVISOR_VARIABLES, Variables, WITHHELD_VARIABLE,
+    is_among,
 };
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::program;
+use crate::tree::worktree::relocation::Relocation;
+
+/// These keep their values in a worktree, even if they lead into the user's tree.
+const NOT_THE_PROJECTS: &[&str] = &["HOME", "XDG_*", "PI_*", "TMPDIR", "TMUX*"];
 
 /// The launcher's environment, parted into what a worker gets and the names of what it does not.
 pub(crate) struct WorkerEnvironment {
@@ -26,13 +32,19 @@ impl WorkerEnvironment {
             .clone()
             .into_iter()
             .partition(|(name, _)| may_pass(name, settings));
+        let withheld: Vec<String> = withheld
+            .keys()
+            .map(|name| name.display().to_string())
+            .collect();
+        point_at_worktree(&mut variables, settings);
         let root = files.dir().root();
         let added = [
             (SESSION_VARIABLE, files.name().as_str()),
             ("PI_LOOP_ROOT", root.path().as_str()),
             ("PI_LOOP_STORE", root.store().as_str()),
             (RUN_VARIABLE, &settings.run),
-            ("PWD", settings.workdir.as_str()),
+            (WITHHELD_VARIABLE, &withheld.join(" ")),
+            ("PWD", settings.workdir_as_seen().as_str()),
         ];
         for (name, value) in added {
             variables.insert(name.into(), value.into());
@@ -40,11 +52,29 @@ impl WorkerEnvironment {
         put_guard_first(&mut variables, files);
         WorkerEnvironment {
             variables,
-            withheld: withheld
-                .keys()
-                .map(|name| name.display().to_string())
-                .collect(),
+            withheld,
         }
+    }
+}
+
+fn point_at_worktree(variables: &mut Variables, settings: &Settings) {
+    let Some(worktree) = &settings.worktree else {
+        return;
+    };
+    let relocation = Relocation::of(settings);
+    for (name, value) in variables.iter_mut() {
+        if is_among(name, &["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"])
+            && !Path::new(value).is_relative()
+        {
+            *value = worktree.cargo_target().into();
+        } else if !is_among(name, NOT_THE_PROJECTS) {
+            *value = relocation.of_value(value);
+        }
+    }
+    if worktree.programs().exists() {
+        let mut path = OsString::from(format!("{}:", worktree.programs()));
+        path.push(variables::path_of(variables));
+        variables.insert("PATH".into(), path);
     }
 }
 

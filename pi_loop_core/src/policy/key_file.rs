@@ -10,8 +10,9 @@ use camino::Utf8Path;
 use crate::model::error::{Error, Result};
 use crate::model::message::read_text;
 use crate::model::variables::{self, Variables};
+use crate::store::session_files::SessionFiles;
 use crate::sys::io_failure::Context;
-use crate::sys::text;
+use crate::sys::{files, text};
 
 /// Runs the file on standard input one whole command at a time, and prints the environment that results. The
 /// shell's own errors quote the line, so they are thrown away. The number of each command's first line goes to
@@ -38,6 +39,7 @@ _source
 /usr/bin/env -0 >&3 && printf '\0' >&3
 "#;
 
+const NAMES_FILE: &str = "key-names.json";
 /// The shell sets these by itself.
 const SHELL_VARIABLES: [&str; 4] = ["_", "SHLVL", "PWD", "OLDPWD"];
 
@@ -52,8 +54,30 @@ pub(crate) fn check(path: &Utf8Path) -> Result<()> {
     Ok(())
 }
 
-/// The variables that the file sets, on top of this process's.
-pub(crate) fn source(path: &Utf8Path) -> Result<Variables> {
+#[derive(Default)]
+pub(crate) struct KeyFile {
+    pub text: String,
+    /// What the file sets, on top of this process's variables.
+    pub variables: Variables,
+}
+
+impl KeyFile {
+    /// Checks do not get these variables, and should be able to say so.
+    pub fn save_names(&self, files: &SessionFiles) -> Result<()> {
+        let names: Vec<String> = self
+            .variables
+            .keys()
+            .map(|name| name.display().to_string())
+            .collect();
+        Ok(files::save_json(&files.run_file(NAMES_FILE), &names)?)
+    }
+
+    pub fn saved_names(files: &SessionFiles) -> Result<Vec<String>> {
+        Ok(files.load_json(NAMES_FILE)?.unwrap_or_default())
+    }
+}
+
+pub(crate) fn source(path: &Utf8Path) -> Result<KeyFile> {
     let file = File::open(path).cannot("read the key file", path)?;
     let script =
         text::without_bom_and_cr(&read_text(file, &format!("the key file {path}"))?) + "\n";
@@ -79,7 +103,10 @@ pub(crate) fn source(path: &Utf8Path) -> Result<Variables> {
             .any(|word| word.starts_with(&assignment));
         (is_changed || is_assigned) && !variables::is_among(name, &SHELL_VARIABLES)
     });
-    Ok(variables)
+    Ok(KeyFile {
+        text: script,
+        variables,
+    })
 }
 
 /// The shell stays in the terminal's foreground, because a command such as `pass` may ask for a passphrase.

@@ -16,6 +16,8 @@ struct Group {
     /// Separated by commas. The best known come first, because the brief names only those.
     commands: &'static str,
     scope: Scope,
+    /// Tools such as pre-commit may run these, because they put the files and the index back afterwards.
+    is_for_hook_runners: bool,
 }
 
 /// Which forms of its command a rule is about.
@@ -26,6 +28,8 @@ pub(crate) enum Scope {
     HarmfulForms,
     /// Those that would write to the user's own git index.
     UsersIndex,
+    /// Those that would act on a tmux server that the worker has not started.
+    UsersTmux,
 }
 
 const TABLE: &[Group] = &[
@@ -36,6 +40,7 @@ const TABLE: &[Group] = &[
             git branch, git tag, git bisect, git notes, git replace, git update-ref, git symbolic-ref, git reflog, \
             git remote, git worktree, git subtree, git send-pack, git fast-import, git filter-branch, git filter-repo",
         scope: Scope::HarmfulForms,
+        is_for_hook_runners: false,
     },
     Group {
         never: "check out or discard work",
@@ -44,6 +49,7 @@ const TABLE: &[Group] = &[
         commands: "git checkout, git switch, git restore, git reset, git stash, git clean, git rm, \
             git checkout-index, git read-tree, git sparse-checkout, git submodule, git prune, git gc --prune=now",
         scope: Scope::HarmfulForms,
+        is_for_hook_runners: true,
     },
     Group {
         never: "stage anything",
@@ -51,12 +57,21 @@ const TABLE: &[Group] = &[
         commands: "git add, git mv, git rm, git stage, git update-index, git read-tree, git apply --cached, \
             git apply --index, git apply --3way, git apply -3, git apply -N, git apply --intent-to-add",
         scope: Scope::UsersIndex,
+        is_for_hook_runners: true,
     },
     Group {
         never: "SSH to production or any other machine",
         instead: "Say in the summary what you need from there.",
         commands: "ssh, scp, sftp",
         scope: Scope::HarmfulForms,
+        is_for_hook_runners: false,
+    },
+    Group {
+        never: "end the user's terminals",
+        instead: "If you need tmux, start a server of your own with `tmux -L NAME`.",
+        commands: "tmux kill-server, tmux kill-session, tmux kill-window, tmux kill-pane",
+        scope: Scope::UsersTmux,
+        is_for_hook_runners: false,
     },
     Group {
         never: "deploy or publish",
@@ -67,11 +82,12 @@ const TABLE: &[Group] = &[
             terraform destroy, tofu apply, tofu destroy, pulumi up, pulumi destroy, npm unpublish, pnpm publish, \
             yarn publish, yarn npm publish, bun publish, twine upload, poetry publish, uv publish, gem push, \
             docker build --push, docker buildx build --push, docker image push, docker compose push, \
-            podman push, fly deploy, flyctl deploy, vercel deploy, \
-            vercel --prod, netlify deploy, wrangler deploy, firebase deploy, serverless deploy, cdk deploy, \
+            podman push, fly deploy, flyctl deploy, vercel, \
+                   netlify deploy, wrangler deploy, firebase deploy, serverless deploy, cdk deploy, \
             sam deploy, gcloud app deploy, gcloud run deploy, gcloud functions deploy, aws cloudformation deploy, \
             gh pr create, gh pr merge, gh pr checkout, gh release create",
         scope: Scope::HarmfulForms,
+        is_for_hook_runners: false,
     },
 ];
 
@@ -101,6 +117,7 @@ pub(crate) struct Rule<'a> {
     pub command: &'a str,
     pub instead: &'static str,
     pub scope: Scope,
+    pub is_for_hook_runners: bool,
 }
 
 /// The rules of one session: the table, as its user has changed it.
@@ -169,18 +186,20 @@ impl<'a> Rules<'a> {
             command,
             instead: INSTEAD_OF_ADDED,
             scope: Scope::EveryForm,
+            is_for_hook_runners: false,
         });
         let built_in = TABLE.iter().flat_map(|group| {
             group.commands.split(", ").map(|command| Rule {
                 command,
                 instead: group.instead,
                 scope: group.scope,
+                is_for_hook_runners: group.is_for_hook_runners,
             })
         });
         added.chain(built_in)
     }
 
-    fn allows(self, program: &str, arguments: &[String]) -> bool {
+    pub fn allows(self, program: &str, arguments: &[String]) -> bool {
         self.0
             .allow
             .iter()
@@ -188,7 +207,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether all that `rule` blocks is allowed.
-    fn is_lifted(self, rule: &str) -> bool {
+    pub fn is_lifted(self, rule: &str) -> bool {
         let words: Vec<String> = rule.split_whitespace().map(String::from).collect();
         words
             .split_first()
@@ -252,7 +271,6 @@ mod tests {
             "npm run publish",
             "kubectl get apply",
             "docker run push",
-            "vercel dev",
         ] {
             assert!(!blocks(&Guardrails::default(), command), "{command}");
         }

@@ -8,13 +8,14 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::launch::LaunchPlan;
 use super::start::check_programs;
-use super::{Launcher, Session};
+use super::{Launcher, Session, own_worktree, sandboxing};
 use crate::agent::{self, Agent};
 use crate::keeper::helper;
 use crate::model::brief::Brief;
 use crate::model::choices::{Force, Guardrails, Limits};
 use crate::model::error::{Error, FolderProblem, Result};
 use crate::model::name::SessionName;
+use crate::model::sandbox::SandboxMode;
 use crate::ping::callback::PinnedPane;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
@@ -22,7 +23,7 @@ use crate::store::state_dir::{StateDir, StateRoot};
 use crate::sys::files;
 use crate::sys::io_failure::Context;
 use crate::terminal::Multiplexer;
-use crate::tree::{git, worktree};
+use crate::tree::git;
 
 /// Made by [`Session::builder`]. Every choice has a default.
 #[must_use]
@@ -36,6 +37,7 @@ pub struct SessionBuilder {
     /// The folder in which to make a worktree, if one is wanted.
     worktrees: Option<Utf8PathBuf>,
     links: Vec<Utf8PathBuf>,
+    sandbox: SandboxMode,
     wants_callback: bool,
     force: Force,
     launcher: Launcher,
@@ -56,6 +58,7 @@ impl SessionBuilder {
             extra_arguments: Vec::new(),
             worktrees: None,
             links: Vec::new(),
+            sandbox: SandboxMode::default(),
             wants_callback: false,
             force: Force::No,
             launcher: Launcher::default(),
@@ -158,9 +161,28 @@ impl SessionBuilder {
         self
     }
 
-    /// Links an ignored path of the repo, such as `node_modules`, into the worktree, if there is one.
+    /// Gives the worktree, if there is one, an ignored path of the repo such as `node_modules`. What the worker writes
+    /// there does not reach the repo's own.
     pub fn link(mut self, path: impl Into<Utf8PathBuf>) -> Self {
         self.links.push(path.into());
+        self
+    }
+
+    /// Whether the worker and its checks run in a sandbox; by default they do wherever that works.
+    pub fn sandbox(mut self, mode: SandboxMode) -> Self {
+        self.sandbox = mode;
+        self
+    }
+
+    /// Lets the worker and its checks write to this path too. It must exist.
+    pub fn allow_write(mut self, path: impl Into<Utf8PathBuf>) -> Self {
+        self.launcher.lifts.write.push(path.into());
+        self
+    }
+
+    /// Lets the worker and its checks see this path, which the sandbox would hide. It must exist.
+    pub fn allow_read(mut self, path: impl Into<Utf8PathBuf>) -> Self {
+        self.launcher.lifts.read.push(path.into());
         self
     }
 
@@ -221,7 +243,8 @@ impl SessionBuilder {
     /// [`Error::Start`] says that the worker did not get going.
     pub fn launch(self, mux: impl Multiplexer + 'static) -> Result<Session> {
         let helper = helper::locate(self.launcher.helper.as_deref())?;
-        let settings = self.checked_settings()?;
+        let mut settings = self.checked_settings()?;
+        let links = self.plan_worktree(&mut settings)?;
         let dir = self.checked_state_dir(&settings.repo)?;
         let callback_pane = self
             .wants_callback
@@ -233,6 +256,7 @@ impl SessionBuilder {
         session.launch(LaunchPlan {
             brief: self.brief,
             settings,
+            links,
             helper,
             callback_pane,
             force: self.force,
@@ -273,18 +297,17 @@ impl SessionBuilder {
                 name: name.to_owned(),
             });
         }
-        if let Some(parent) = &self.worktrees {
-            let origin = settings
-                .git
-                .as_ref()
-                .ok_or_else(|| Error::WorktreeNeedsGit {
-                    repo: settings.repo.clone(),
-                })?;
-            let path =
-                files::absolute(parent).join(format!("{}-{}", self.name, &settings.run[..8]));
-            settings.worktree = Some(worktree::plan(origin, &settings.repo, &self.links, path)?);
-        }
+        sandboxing::settle(&mut settings, self.sandbox, &self.launcher)?;
         Ok(settings)
+    }
+
+    /// Returns the worktree's links.
+    fn plan_worktree(&self, settings: &mut Settings) -> Result<Vec<String>> {
+        let Some(parent) = &self.worktrees else {
+            return Ok(Vec::new());
+        };
+        let path = files::absolute(parent).join(format!("{}-{}", self.name, &settings.run[..8]));
+        own_worktree::plan(settings, path, &self.links, &self.launcher.environment())
     }
 
     fn checked_state_dir(&self, repo: &Utf8Path) -> Result<StateDir> {

@@ -48,15 +48,19 @@ pub struct DiffOptions {
     /// The changes that the worker did not make, in place of those that it did. With [`Rounds::Latest`], these
     /// are the ones in the last report and since.
     pub others: bool,
+    /// Leave secrets in the patch as they are.
+    pub exact: bool,
 }
 
 /// What changed during some rounds. It displays as the patch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Diff {
-    /// A git patch. It is exact, so nothing in it is masked, and it need not be UTF-8.
+    /// A git patch. It need not be UTF-8.
     pub patch: Vec<u8>,
-    /// What the reader should know: what the patch cannot cover, or that it holds a value of the key file.
+    /// A secret in the patch was replaced, so it is fit to read and not to apply.
+    pub is_masked: bool,
+    /// What the reader should know: what the patch cannot cover, or that it holds a secret.
     pub warnings: Vec<String>,
     /// The shell command of git's pager, if [`DiffOptions::for_terminal`] was set.
     pub pager: Option<String>,
@@ -129,10 +133,10 @@ impl Session {
         )?;
         let secrets = Secrets::load(journal.files())?;
         let mut patch = patches.concat();
-        if options.stat {
-            patch = secrets
-                .mask(String::from_utf8_lossy(&patch).into_owned())
-                .into_bytes();
+        let masked = secrets.mask_bytes(&patch);
+        let holds_secret = masked.is_some() && !options.stat;
+        if let Some(masked) = masked.filter(|_| !options.exact) {
+            patch = masked;
         }
 
         warnings.extend(blind_round_warning(&journal, rounds));
@@ -167,13 +171,15 @@ impl Session {
                 .iter()
                 .map(|round| format!("round {round} was undone")),
         );
-        if secrets.occur_in(&patch) {
+        if holds_secret {
             warnings.push(
-                "the patch holds a value from the key file; do not commit or share it".into(),
+                "the patch holds a secret that the worker was given; do not commit or share it"
+                    .into(),
             );
         }
         Ok(Diff {
             patch,
+            is_masked: holds_secret && !options.exact,
             warnings: secrets.mask(warnings),
             pager: ask_git(&["var", "GIT_PAGER"]),
         })

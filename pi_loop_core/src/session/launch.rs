@@ -4,11 +4,9 @@ use std::path::PathBuf;
 
 use super::apply::LeftWorktree;
 use super::observer::Observer;
-use super::snapshots::open_chain;
-use super::{Session, neighbours};
+use super::{Session, neighbours, own_worktree};
 use crate::agent;
 use crate::model::brief::Brief;
-use crate::model::change::Uncovered;
 use crate::model::choices::Force;
 use crate::model::error::{Error, NameUser, Result};
 use crate::model::start::LaunchNote;
@@ -20,15 +18,16 @@ use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::store::shared_copies;
-use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::sys::lock::Lock;
-use crate::tree::{undo, worktree};
+use crate::tree::{nested, undo, worktree};
 
 /// A launch that has passed its checks.
 pub(super) struct LaunchPlan {
     pub brief: Brief,
     pub settings: Settings,
+    /// The ignored paths that its worktree is to have.
+    pub links: Vec<String>,
     pub helper: PathBuf,
     pub callback_pane: Option<PinnedPane>,
     pub force: Force,
@@ -39,6 +38,7 @@ impl Session {
         let LaunchPlan {
             brief,
             mut settings,
+            links,
             helper,
             callback_pane,
             force,
@@ -81,7 +81,15 @@ impl Session {
         if let Some(pane) = callback_pane {
             pane.save(files)?;
         }
-        self.make_worktree(files, &mut settings)?;
+        self.notes.extend(own_worktree::make(
+            files,
+            &mut settings,
+            links,
+            &self.launcher.environment(),
+        )?);
+        if settings.sandbox.is_some() || settings.worktree.is_some() {
+            settings.nested_repositories = nested::repositories_in(settings.tree());
+        }
         let rules = agent::standing_rules(files, &settings);
         files::replace(&files.shared().brief(), brief.with_rules(&rules).as_bytes())?;
         settings.save(files)?;
@@ -100,38 +108,18 @@ impl Session {
         if journal.state().life.trust == Trust::Withheld {
             self.notes.push(LaunchNote::Untrusted);
         }
+        let allowed_git = settings
+            .guardrails
+            .allow
+            .iter()
+            .find(|rule| rule.split(' ').next() == Some("git"));
+        if let Some(rule) = allowed_git.filter(|_| !settings.may_write_git_folder()) {
+            self.notes
+                .push(LaunchNote::AllowedButReadOnly(rule.clone()));
+        }
         self.notes.extend(neighbours::note(&journal, &settings));
         Ok(self)
     }
-
-    /// Makes the worktree that the settings plan, if any, and points them at it.
-    fn make_worktree(&mut self, files: &SessionFiles, settings: &mut Settings) -> Result<()> {
-        let made = check_out_and_seed(files, settings);
-        if let (Err(_), Some(planned)) = (&made, &settings.worktree) {
-            let _ = worktree::remove(planned);
-        }
-        self.notes
-            .extend(made?.into_iter().map(LaunchNote::NotCopied));
-        Ok(())
-    }
-}
-
-/// Returns what could not be copied from the user's tree.
-fn check_out_and_seed(files: &SessionFiles, settings: &mut Settings) -> Result<Vec<Uncovered>> {
-    let Some(planned) = &mut settings.worktree else {
-        return Ok(Vec::new());
-    };
-    let repo = worktree::check_out(planned)?;
-    let made = planned.clone();
-    let subfolder = settings
-        .repo
-        .strip_prefix(&made.origin.top)
-        .unwrap_or("".as_ref());
-    settings.workdir = repo.top.iter().chain(subfolder).collect();
-    settings.git = Some(repo);
-    let not_copied = worktree::seed(&mut open_chain(files, settings, &Deadline::never())?, &made)?;
-    files::make_folder(&settings.workdir)?;
-    Ok(not_copied)
 }
 
 fn undos_of_last_run(observer: &mut Observer) -> Result<Vec<Record>> {

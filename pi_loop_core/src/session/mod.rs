@@ -8,7 +8,9 @@ mod launch;
 mod log;
 mod neighbours;
 mod observer;
+mod own_worktree;
 mod resume;
+mod sandboxing;
 mod screen;
 mod send;
 mod snapshots;
@@ -30,6 +32,7 @@ use self::observer::Observer;
 use crate::model::brief::Brief;
 use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
+use crate::model::sandbox::Lifts;
 use crate::model::start::LaunchNote;
 use crate::model::variables::Variables;
 use crate::state::capability::Capability;
@@ -57,6 +60,8 @@ struct Launcher {
     environment: Option<Variables>,
     /// A resume uses this in place of the launch's key file.
     key_file: Option<Utf8PathBuf>,
+    /// These are added to what the sandbox lets through.
+    lifts: Lifts,
 }
 
 impl Launcher {
@@ -127,6 +132,20 @@ impl Session {
     #[must_use]
     pub fn key_file(mut self, path: impl Into<Utf8PathBuf>) -> Self {
         self.launcher.key_file = Some(path.into());
+        self
+    }
+
+    /// From the next [`resume`](Self::resume) on, lets the worker and its checks write to this path too.
+    #[must_use]
+    pub fn allow_write(mut self, path: impl Into<Utf8PathBuf>) -> Self {
+        self.launcher.lifts.write.push(path.into());
+        self
+    }
+
+    /// From the next [`resume`](Self::resume) on, lets the worker and its checks see this hidden path.
+    #[must_use]
+    pub fn allow_read(mut self, path: impl Into<Utf8PathBuf>) -> Self {
+        self.launcher.lifts.read.push(path.into());
         self
     }
 

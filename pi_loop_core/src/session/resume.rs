@@ -1,12 +1,13 @@
 //! Resuming: starting a worker again in its own conversation.
 
-use super::Session;
 use super::start::{check_programs, enqueue_once};
+use super::{Session, sandboxing};
 use crate::agent;
 use crate::keeper::helper;
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::message::Message;
+use crate::model::sandbox::SandboxMode;
 use crate::ping::ping_files;
 use crate::state::capability::Capability;
 use crate::state::record::Origin;
@@ -38,6 +39,9 @@ impl Session {
             .cannot("enter the repo", &settings.workdir)?;
         settings.key_file = self.launcher.key_file.clone().or(settings.key_file);
         check_programs(&mut settings, &self.launcher)?;
+        if settings.sandbox.is_some() {
+            sandboxing::settle(&mut settings, SandboxMode::On, &self.launcher)?;
+        }
         self.mux.check()?;
 
         let (mut observer, _launching) = self.vacate(

@@ -119,6 +119,7 @@ fn recorded_failure(
         }
     } else if let Some(Record::Exited(death)) = journal.optional_record(state.life.death)? {
         match death.failure {
+            Some(reason) if reason == StartFailure::Sandbox.to_string() => StartFailure::Sandbox,
             Some(reason) => StartFailure::CannotRun { reason },
             None => StartFailure::Ended { exit: death.exit },
         }

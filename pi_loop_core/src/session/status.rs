@@ -55,6 +55,8 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
     if let Some(settings) = current_settings(journal)? {
         status.repo = Some(settings.repo);
         status.worktree = settings.worktree.map(|worktree| worktree.path);
+        status.sandbox = settings.sandbox.is_some();
+        status.sandbox_problem = settings.sandbox_problem;
         status.key_file = settings.key_file;
         status.checks = settings.checks;
     }

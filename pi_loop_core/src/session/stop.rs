@@ -16,7 +16,7 @@ use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::sys::lock::Lock;
 use crate::sys::processes;
-use crate::sys::sweep::Sweep;
+use crate::sys::sweep::{self, Sweep};
 use crate::tree::worktree;
 
 /// How long the keeper has to end the worker and its descendants, and to take the last snapshot.
@@ -126,7 +126,7 @@ fn end_orphans(journal: &Journal) {
     };
     let sweep = Sweep {
         marked: Some(environment::mark_of_run(&settings)),
-        spare: settings.spare,
+        spare: sweep::shared_daemons_and(&settings.spare),
         ..Sweep::default()
     };
     let ended: Vec<String> = sweep.run().into_values().collect();

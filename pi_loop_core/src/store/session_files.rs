@@ -189,6 +189,11 @@ impl SessionFiles {
         self.run_file(LINK_FOLDER)
     }
 
+    /// The one folder of the store that a sandbox can write to. What comes from it is outside input.
+    pub fn outbox(&self) -> Utf8PathBuf {
+        self.run_file("outbox")
+    }
+
     pub fn lock(&self, kind: LockKind) -> Utf8PathBuf {
         self.private.join(match kind {
             LockKind::State => "state.lock",

@@ -12,6 +12,7 @@ use super::session_files::SessionFiles;
 use crate::model::choices::{Guardrails, Limits};
 use crate::model::error::Result;
 use crate::model::repo::{Repo, Worktree};
+use crate::model::sandbox::{SandboxProblem, SandboxSettings};
 use crate::sys::files;
 
 const FILE: &str = "settings.json";
@@ -42,6 +43,14 @@ pub(crate) struct Settings {
     pub fixes: u32,
     pub limits: Limits,
     pub guardrails: Guardrails,
+    #[serde(default)]
+    pub sandbox: Option<SandboxSettings>,
+    /// Why there is no sandbox, although one was wanted.
+    #[serde(default)]
+    pub sandbox_problem: Option<SandboxProblem>,
+    /// The `.git` of each repository that was inside the tree at the launch, from the tree's top.
+    #[serde(default)]
+    pub nested_repositories: Vec<Utf8PathBuf>,
     /// More daemons that may outlive the worker.
     pub spare: Vec<String>,
     /// More programs that a callback may type into.
@@ -77,6 +86,42 @@ impl Settings {
     /// The top of the tree that the worker edits.
     pub fn tree(&self) -> &Utf8Path {
         self.git.as_ref().map_or(&self.workdir, |git| &git.top)
+    }
+
+    /// Where the worker finds that tree. The sandbox shows a worktree in the place of the user's own.
+    pub fn tree_as_seen(&self) -> &Utf8Path {
+        match (&self.sandbox, &self.worktree) {
+            (Some(_), Some(worktree)) => &worktree.origin.top,
+            _ => self.tree(),
+        }
+    }
+
+    pub fn workdir_as_seen(&self) -> &Utf8Path {
+        if self.sandbox.is_some() {
+            &self.repo
+        } else {
+            &self.workdir
+        }
+    }
+
+    /// Whether a command of the worker's could change the repository's refs, index or config.
+    pub fn may_write_git_folder(&self) -> bool {
+        let (Some(sandbox), Some(repo)) = (&self.sandbox, self.users_repo()) else {
+            return true;
+        };
+        sandbox
+            .lifts
+            .write
+            .iter()
+            .any(|lifted| lifted.starts_with(&repo.common_dir))
+    }
+
+    /// The file name of the worker's program.
+    pub fn program_name(&self) -> &str {
+        self.command
+            .first()
+            .and_then(|program| program.rsplit('/').next())
+            .unwrap_or_default()
     }
 
     /// The user's own repository. It is also the worker's, unless that has a worktree.

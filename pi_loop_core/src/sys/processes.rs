@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
 use waitpid_any::WaitHandle;
 
 static AWAITED_CHILDREN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -28,10 +29,10 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
     }
 }
 
-/// Kills the process group that `leader` leads.
-pub(super) fn kill_group(leader: u32) {
+/// Signals the process group that `leader` leads.
+pub(crate) fn signal_group(leader: u32, signal: Signal) {
     if let Some(leader) = to_pid(leader) {
-        let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+        let _ = rustix::process::kill_process_group(leader, signal);
     }
 }
 
@@ -56,6 +57,41 @@ pub(crate) fn ends_within(pid: u32, limit: Duration) -> bool {
 
 pub(crate) fn has_ended(pid: u32) -> bool {
     ends_within(pid, Duration::ZERO)
+}
+
+/// One child of the process, if it has any.
+pub(crate) fn child_of(parent: u32) -> Option<u32> {
+    let mut system = System::new().ok()?;
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::All,
+        true,
+        ProcessRefreshKind::nothing().without_tasks(),
+    );
+    let mut all = system.processes().values();
+    let child = all.find(|process| {
+        process
+            .parent()
+            .is_some_and(|found| found.as_u32() == parent)
+    })?;
+    Some(child.pid().as_u32())
+}
+
+/// The program and the arguments of the process that started this one.
+pub(crate) fn parents_command() -> Vec<String> {
+    let parent = sysinfo::Pid::from_u32(std::os::unix::process::parent_id());
+    let Ok(mut system) = System::new() else {
+        return Vec::new();
+    };
+    let wanted = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[parent]), true, wanted);
+    let words = system
+        .process(parent)
+        .map(|process| process.cmd())
+        .unwrap_or_default();
+    words
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect()
 }
 
 /// Makes orphaned descendants our children, so that `nohup` and `setsid` do not hide them.

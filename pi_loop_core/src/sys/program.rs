@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use rustix::fs::Access;
+use rustix::process::Signal;
 
 use super::deadline::Deadline;
 use super::processes;
@@ -84,7 +85,7 @@ pub(crate) fn run(command: &mut Command, input: &[u8], deadline: &Deadline) -> i
     loop {
         let remaining = deadline
             .remaining()
-            .inspect_err(|_| processes::kill_group(pid))?;
+            .inspect_err(|_| processes::signal_group(pid, Signal::KILL))?;
         match result.recv_timeout(remaining.min(DEADLINE_RECHECK)) {
             Ok(output) => return output,
             Err(RecvTimeoutError::Timeout) => {}

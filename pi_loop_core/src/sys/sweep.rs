@@ -46,11 +46,19 @@ pub(crate) struct Sweep {
     pub children: bool,
     /// Ends the processes with this `NAME=value` in their environment. This finds orphans that nobody adopted.
     pub marked: Option<String>,
-    /// These are left alone with their descendants, like the shared daemons. Each is a program's name, or
-    /// `*text*` in a command line.
+    /// These are left alone with their descendants. Each is a program's name, or `*text*` in a command line.
     pub spare: Vec<String>,
     /// This one is left alone with its descendants too.
     pub spare_pid: Option<u32>,
+}
+
+/// The usual daemons that are worth sparing, and `more`.
+pub(crate) fn shared_daemons_and(more: &[String]) -> Vec<String> {
+    SHARED_DAEMONS
+        .iter()
+        .map(ToString::to_string)
+        .chain(more.iter().cloned())
+        .collect()
 }
 
 impl Sweep {
@@ -79,8 +87,16 @@ impl Sweep {
         }
     }
 
+    /// Ends just this process, and returns the others that were there before. It may take some of them along.
+    pub fn terminate_one(&self, pid: u32, grace: Duration) -> CommandLines {
+        let mut others = self.find();
+        others.remove(&pid);
+        processes::terminate(pid, grace);
+        others
+    }
+
     /// The processes that a run would end now.
-    pub fn find(&self) -> CommandLines {
+    fn find(&self) -> CommandLines {
         let environment = match self.marked {
             Some(_) => UpdateKind::Always,
             None => UpdateKind::Never,
@@ -141,11 +157,9 @@ impl Sweep {
         // A shell whose command only mentions a daemon is not that daemon.
         let is_shell = name.ends_with("sh") && name != "ssh";
         let command = command_line(process);
-        let mut patterns = SHARED_DAEMONS
+        self.spare
             .iter()
-            .copied()
-            .chain(self.spare.iter().map(String::as_str));
-        patterns.any(|pattern| pattern == name || (!is_shell && text::matches(pattern, &command)))
+            .any(|pattern| pattern == name || (!is_shell && text::matches(pattern, &command)))
     }
 }
 

@@ -20,7 +20,11 @@ pub(crate) fn shorten(text: &str, max: usize) -> String {
 
 /// The first of `names`, and how many more there are.
 pub(crate) fn list(names: &[String]) -> String {
-    let (shown, more) = names.split_at(names.len().min(30));
+    list_at_most(names, 30)
+}
+
+pub(crate) fn list_at_most(names: &[String], most: usize) -> String {
+    let (shown, more) = names.split_at(names.len().min(most));
     if more.is_empty() {
         shown.join(", ")
     } else {

@@ -19,7 +19,7 @@ use crate::store::settings::Settings;
 use crate::sys::files;
 
 /// What the taker of a snapshot knows that the journal does not.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Evidence {
     #[default]
     None,
@@ -27,6 +27,8 @@ pub(crate) enum Evidence {
     KeeperGoneBy(Timestamp),
     /// The taker has run the checks since the snapshot before.
     ChecksRan,
+    /// The taker has applied the worktree to the user's tree since the snapshot before.
+    Applied,
 }
 
 /// The changes of one author in one round.
@@ -104,7 +106,7 @@ fn is_in_time(chain: &Chain, delta: &Delta, claim: &Claim, evidence: Evidence) -
     };
     let until = match evidence {
         Evidence::KeeperGoneBy(time) => claim.until.or(Some(time)),
-        Evidence::None | Evidence::ChecksRan => claim.until,
+        Evidence::None | Evidence::ChecksRan | Evidence::Applied => claim.until,
     };
     claim.since.duration_since(changed) <= TICK && until.is_none_or(|until| changed <= until)
 }

@@ -20,7 +20,7 @@ use super::{findings, format1};
 use crate::model::change::{Author, Uncovered, UncoveredReason};
 use crate::model::error::{Error, Result};
 use crate::model::repo::{Repo, Worktree};
-use crate::state::record::{Record, Snapshot, Writes};
+use crate::state::record::{Record, Snapshot};
 use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
@@ -122,6 +122,7 @@ impl Chain {
                 )
             }
         };
+        now.origin = self.list_origin(before.as_ref())?;
         if let Some(before) = &before {
             let mut deltas = before.top.deltas_to(&now.top);
             let since = state
@@ -136,12 +137,7 @@ impl Chain {
             }
             .recognise(&mut deltas);
             let shares = authors::share_out(self, deltas, &claims, evidence);
-            if claims
-                .iter()
-                .any(|claim| claim.author != Author::Unknown && claim.writes == Writes::Anything)
-            {
-                snapshot.findings = findings::in_repository(self, &before.git, &now.git)?;
-            }
+            snapshot.findings = findings::outside_the_files(self, &claims, evidence, before, &now)?;
             snapshot
                 .findings
                 .extend(findings::in_files(self, &shares, before, &mut now)?);
@@ -168,7 +164,24 @@ impl Chain {
         Ok(())
     }
 
-    /// What is written through these lands in the user's tree, where no snapshot of this session looks.
+    /// Only the sandbox keeps a worker in a worktree out of the user's tree. Without one, that must be watched.
+    fn list_origin(&self, before: Option<&Index>) -> Result<Option<Box<Index>>> {
+        let Some(worktree) = self
+            .settings
+            .worktree
+            .as_ref()
+            .filter(|_| self.settings.sandbox.is_none())
+        else {
+            return Ok(None);
+        };
+        let listing = match before.and_then(|before| before.origin.as_deref()) {
+            Some(before) => self.list(&worktree.origin, Purpose::NextSnapshot, before),
+            None => self.list(&worktree.origin, Purpose::FirstSnapshot, &Index::default()),
+        };
+        Ok(Some(Box::new(listing?)))
+    }
+
+    /// What is written through these lands in the user's tree, of which this session keeps no copy.
     fn links_out_of_worktree(&self) -> Vec<Uncovered> {
         let Some(worktree) = &self.settings.worktree else {
             return Vec::new();
@@ -192,6 +205,19 @@ impl Chain {
     }
 
     pub(super) fn scan(&self, repo: &Repo, purpose: Purpose, before: &Index) -> Result<Index> {
+        self.with_scan(repo, purpose, |scan| scan.run(before))
+    }
+
+    pub(super) fn list(&self, repo: &Repo, purpose: Purpose, before: &Index) -> Result<Index> {
+        self.with_scan(repo, purpose, |scan| scan.list(before))
+    }
+
+    fn with_scan(
+        &self,
+        repo: &Repo,
+        purpose: Purpose,
+        look: impl FnOnce(&Scan) -> Result<Index>,
+    ) -> Result<Index> {
         let root = self.journal.files().dir().root();
         let our_folders = [
             root.path(),
@@ -204,17 +230,19 @@ impl Chain {
             .collect();
         excluded.insert(STAGING.into());
         if let Some(worktree) = &self.settings.worktree {
-            excluded.extend(intact_links(worktree).map(|link| link.as_str().into()));
+            if *repo == self.repo {
+                excluded.extend(intact_links(worktree).map(|link| link.as_str().into()));
+            }
             excluded.extend(inside(repo, &worktree.path));
+            excluded.extend(inside(repo, &worktree.aside()));
         }
-        Scan {
+        look(&Scan {
             repo,
             excluded: &excluded,
             pack: &self.pack,
             deadline: &self.deadline,
             purpose,
-        }
-        .run(before)
+        })
     }
 }
 

@@ -4,20 +4,97 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
 
-use super::authors::Share;
+use super::authors::{Evidence, Share};
 use super::chain::Chain;
+use super::compare::listing;
 use super::git;
 use super::git_view::{GitView, Refs};
 use super::index::{Index, OthersWork};
-use super::version::{Delta, split};
+use super::version::{Delta, on_disk, split};
 use crate::model::change::Author;
 use crate::model::error::Result;
-use crate::sys::text;
+use crate::state::record::Writes;
+use crate::state::tree::Claim;
+use crate::sys::{files, text};
 
 const REMOTES: &str = "refs/remotes/";
 
-/// What has happened to the repository itself while a command of the worker's or a check ran.
-pub(super) fn in_repository(chain: &Chain, before: &GitView, now: &GitView) -> Result<Vec<String>> {
+/// What has happened to the repository, and to the user's own tree, while the activities with these claims ran.
+/// Where the sandbox would have stopped them, it was someone else.
+pub(super) fn outside_the_files(
+    chain: &Chain,
+    claims: &[Claim],
+    evidence: Evidence,
+    before: &Index,
+    now: &Index,
+) -> Result<Vec<String>> {
+    let claims: Vec<&Claim> = claims
+        .iter()
+        .filter(|claim| claim.author != Author::Unknown)
+        .collect();
+    let has_run_command = claims.iter().any(|claim| claim.writes == Writes::Anything);
+    let mut findings = Vec::new();
+    if has_run_command && chain.settings.may_write_git_folder() {
+        findings = in_repository(chain, &before.git, &now.git)?;
+        findings.extend(in_settings(chain, &before.git, &now.git)?);
+    }
+    if let (Some(worktree), Some(before), Some(now)) =
+        (&chain.settings.worktree, &before.origin, &now.origin)
+        && evidence != Evidence::Applied
+    {
+        if has_run_command {
+            let moves = moved_refs(&before.git.refs.value, &now.git.refs.value).into_iter();
+            findings.extend(
+                moves
+                    .filter(|moved| moved.starts_with("HEAD "))
+                    .map(|moved| format!("in your own tree, {moved}")),
+            );
+        }
+        let is_written = |delta: &Delta| {
+            let file = on_disk(&worktree.origin.top, &delta.path);
+            has_run_command || claims.iter().any(|claim| matches!(&claim.writes, Writes::Path(path) if files::resolve(path) == file))
+        };
+        let deltas = before.top.deltas_to(&now.top);
+        let changed = deltas
+            .iter()
+            .filter(|delta| delta.is_worth_naming() && is_written(delta));
+        let describe = |delta: &Delta| {
+            format!(
+                "{} {}",
+                listing::kind(std::slice::from_ref(delta)),
+                delta.name()
+            )
+        };
+        findings.extend(listed(
+            "your own tree was changed, which undo does not take back",
+            changed.map(describe),
+        ));
+    }
+    Ok(findings)
+}
+
+/// Only the names of settings are told, because a value may hold a password.
+fn in_settings(chain: &Chain, before: &GitView, now: &GitView) -> Result<Vec<String>> {
+    let mut findings = Vec::new();
+    if before.config.value.own != now.config.value.own {
+        let old = before.own_settings(&chain.pack)?;
+        let new = now.own_settings(&chain.pack)?;
+        let names: BTreeSet<_> = old
+            .symmetric_difference(&new)
+            .filter_map(|setting| setting.lines().next())
+            .collect();
+        findings.extend(listed(
+            "git's config was changed, which undo does not take back",
+            names.into_iter().map(ByteSlice::as_bstr),
+        ));
+    }
+    if before.hooks != now.hooks {
+        findings.push("git's hooks were changed, which undo does not take back".into());
+    }
+    Ok(findings)
+}
+
+fn in_repository(chain: &Chain, before: &GitView, now: &GitView) -> Result<Vec<String>> {
     if now.is_gone && !before.is_gone {
         let gone = if chain.repo.top.exists() {
             &chain.repo.git_dir

@@ -13,7 +13,8 @@ use crate::model::repo::Repo;
 use crate::model::requirement::Requirement;
 use crate::model::variables::GIT_LOCATION_VARIABLES;
 use crate::sys::deadline::Deadline;
-use crate::sys::program;
+use crate::sys::io_failure::Context;
+use crate::sys::{files, program};
 
 /// These override the user's settings that would write under `.git` or run their programs.
 const OVERRIDES: &[&str] = &[
@@ -143,6 +144,16 @@ pub(crate) fn current_branch(repo: &Repo, deadline: &Deadline) -> Result<Option<
         &["symbolic-ref", "--quiet", "--short", "HEAD"],
         deadline,
     )
+}
+
+/// Copies the index from one git folder to another, with the files that a split index is made of.
+pub(crate) fn copy_index(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
+    for entry in from.read_dir_utf8().cannot("list", from)?.flatten() {
+        if entry.file_name() == "index" || entry.file_name().starts_with("sharedindex.") {
+            files::copy_all(entry.path(), &to.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
 }
 
 /// A file as a commit has it.

@@ -3,7 +3,7 @@
 //! Starting git takes longer than the rest of a small snapshot. So each part is asked for again only when the
 //! files behind it have changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs};
 
@@ -25,7 +25,9 @@ pub(super) struct GitView {
     pub refs: Cached<Refs>,
     /// What `git ls-files --stage -z` prints.
     pub staged: Cached<Option<Blob>>,
-    pub config: Cached<IgnoreConfig>,
+    pub config: Cached<GitConfig>,
+    /// A hash of the stamps of the hooks.
+    pub hooks: BlobHash,
     /// The user's and the repository's own ignore patterns, which hold in every folder. The later ones win.
     pub excludes: BString,
 }
@@ -46,9 +48,11 @@ pub(super) struct Refs {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct IgnoreConfig {
+pub(super) struct GitConfig {
     excludes_file: Option<Utf8PathBuf>,
     pub ignores_case: bool,
+    /// What `git config --local --list -z` prints.
+    pub own: Blob,
 }
 
 impl<T: Clone> Cached<T> {
@@ -58,11 +62,7 @@ impl<T: Clone> Cached<T> {
         sources: &[Utf8PathBuf],
         ask: impl FnOnce() -> Result<T>,
     ) -> Result<Cached<T>> {
-        let mut stamps = Vec::new();
-        for source in sources {
-            add_stamps(source, &mut stamps);
-        }
-        let source = pack::hash(&stamps);
+        let source = hash_of_stamps(sources);
         let value = if source == self.source {
             self.value.clone()
         } else {
@@ -70,6 +70,14 @@ impl<T: Clone> Cached<T> {
         };
         Ok(Cached { value, source })
     }
+}
+
+fn hash_of_stamps(paths: &[Utf8PathBuf]) -> BlobHash {
+    let mut stamps = Vec::new();
+    for path in paths {
+        add_stamps(path, &mut stamps);
+    }
+    pack::hash(&stamps)
 }
 
 /// git replaces a file whenever it changes it, so the inode or the time of change differs afterwards.
@@ -132,7 +140,7 @@ impl GitView {
         );
         let config = self
             .config
-            .refreshed(&[common("config")], || ask_config(repo, deadline))?;
+            .refreshed(&[common("config")], || ask_config(repo, pack, deadline))?;
         let mut excludes = BString::default();
         for file in config
             .value
@@ -148,8 +156,16 @@ impl GitView {
             refs: refs?,
             staged: staged?,
             config,
+            hooks: hash_of_stamps(&[common("hooks")]),
             excludes,
         })
+    }
+
+    /// The repository's own settings, each as its name, a line end and its value.
+    pub fn own_settings(&self, pack: &Pack) -> Result<BTreeSet<BString>> {
+        Ok(git::items(&pack.get(self.config.value.own)?)
+            .map(BString::from)
+            .collect())
     }
 
     /// Each tracked path, with the mode and the id of what is staged for it.
@@ -186,7 +202,7 @@ fn ask_refs(repo: &Repo, deadline: &Deadline) -> Result<Refs> {
     })
 }
 
-fn ask_config(repo: &Repo, deadline: &Deadline) -> Result<IgnoreConfig> {
+fn ask_config(repo: &Repo, pack: &Pack, deadline: &Deadline) -> Result<GitConfig> {
     let named = git::ask(
         repo,
         &["config", "--type=path", "core.excludesFile"],
@@ -202,8 +218,13 @@ fn ask_config(repo: &Repo, deadline: &Deadline) -> Result<IgnoreConfig> {
         &["config", "--type=bool", "core.ignoreCase"],
         deadline,
     )?;
-    Ok(IgnoreConfig {
+    Ok(GitConfig {
         excludes_file: excludes_file.map(|file| repo.top.join(file)),
         ignores_case: ignores_case.as_deref() == Some("true"),
+        own: pack.put(
+            git::ask(repo, &["config", "--local", "--list", "-z"], deadline)?
+                .unwrap_or_default()
+                .as_bytes(),
+        )?,
     })
 }

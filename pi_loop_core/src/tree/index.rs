@@ -25,6 +25,8 @@ pub(super) struct Index {
     pub git: GitView,
     /// How many bytes of large ignored files this run has copied.
     pub large_ignored_bytes: u64,
+    /// For a worktree without a sandbox, a listing of the user's own tree.
+    pub origin: Option<Box<Index>>,
 }
 
 /// What is in a folder, sorted by name.
@@ -62,11 +64,18 @@ pub(super) enum OthersWork {
 }
 
 /// How far the scan that is under way has come with a file.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum Progress {
     #[default]
     Done,
     NeedsReading,
+}
+
+/// It says nothing of the file, and so makes no two indexes differ.
+impl PartialEq for Progress {
+    fn eq(&self, _other: &Progress) -> bool {
+        true
+    }
 }
 
 impl Entries {

@@ -12,7 +12,7 @@
 //! | `history.rs`, `compare/` | reading the chain back as lists of changes and as patches |
 //! | `undo.rs` | undo and redo |
 //! | `restore/` | merging changes into a tree, for undo, redo and apply |
-//! | `worktree.rs`, `unapplied.rs` | a worker's own worktree, and what only that has |
+//! | `worktree/`, `unapplied.rs` | a worker's own worktree, and what only that has |
 
 pub(crate) mod authors;
 pub(crate) mod chain;
@@ -24,6 +24,7 @@ mod git_view;
 pub(crate) mod history;
 mod index;
 mod moves;
+pub(crate) mod nested;
 pub(crate) mod pack;
 pub(crate) mod restore;
 mod scan;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::authors::Evidence;
 use super::chain::Chain;
 use super::compare::merge::{Merge, SameChange, merge};
 use super::git;
@@ -213,6 +214,10 @@ pub(crate) fn apply(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
         plan.carry_out(Owners::OfTheFolder)?;
         let deltas = chain.pack.put_deltas(&applied)?;
         chain.record(Record::Applied { branch, deltas })?;
+        if chain.settings.sandbox.is_none() {
+            // Otherwise these changes to the user's tree could pass for those of a command of the worker's.
+            let _ = chain.snapshot_with(Evidence::Applied);
+        }
     }
     Ok(merged)
 }

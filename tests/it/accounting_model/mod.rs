@@ -151,7 +151,7 @@ impl World {
         let is_killed = self.rng.u8(..10) == 0;
         if is_killed {
             calls.push(bash(&format!(
-                "{}; touch ~/ready; sleep 600",
+                "{}; touch $TMPDIR/ready; sleep 600",
                 self.random_edit()
             )));
         } else {
@@ -188,7 +188,7 @@ impl World {
         }
         if is_killed {
             self.count("kill");
-            self.rig.eventually("rm ~/ready");
+            self.rig.eventually("rm $TMPDIR/ready");
             let victim = if self.rng.bool() {
                 self.rig.keeper("fix")
             } else {

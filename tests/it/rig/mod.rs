@@ -33,6 +33,8 @@ pub struct Rig {
     pub repo: Utf8PathBuf,
     pub env: BTreeMap<String, String>,
     pub model: Model,
+    /// The user id that every shell line has, in a user namespace, if not that of the tests.
+    pub user: Option<u32>,
     _scratch: tempfile::TempDir,
 }
 
@@ -118,9 +120,13 @@ impl Rig {
     /// The repo is an empty folder, not yet in git. `../brief.md` is a brief.
     pub fn new() -> Rig {
         // Not in TMPDIR, which can be too long for a socket's path.
+        Rig::within("/tmp")
+    }
+
+    pub fn within(folder: &str) -> Rig {
         let scratch = tempfile::Builder::new()
             .prefix("pi-loop.")
-            .tempdir_in("/tmp")
+            .tempdir_in(folder)
             .unwrap();
         let top = Utf8Path::from_path(scratch.path())
             .unwrap()
@@ -140,6 +146,11 @@ impl Rig {
             ("TMPDIR", tmp.to_string()),
             ("TMUX_TMPDIR", top.to_string()),
             ("PI_LOOP_ROOT", root.to_string()),
+            // A sandbox that cannot be made must fail the tests, and not be left out.
+            (
+                "PI_LOOP_SANDBOX",
+                env::var("TEST_SANDBOX").unwrap_or("on".into()),
+            ),
             ("PI_OFFLINE", "1".into()),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
             ("LANG", "C.UTF-8".into()),
@@ -155,10 +166,12 @@ impl Rig {
             repo,
             env,
             model: Model::start(),
+            user: None,
             _scratch: scratch,
         };
         rig.link("node", &tool("bin/node"));
         rig.link("pi", &tool("npm/node_modules/.bin/pi"));
+        rig.link("bwrap", &tool("bubblewrap/bin/bwrap"));
         rig.link("tmux", &installed("tmux"));
         rig.link("git", &installed("git"));
         rig.write("../brief.md", "Fix the bug.\n");
@@ -177,9 +190,24 @@ impl Rig {
 
     /// The repo has one commit, with `a.txt` and `b.txt` of twenty numbered lines each.
     pub fn in_git() -> Rig {
-        let rig = Rig::new();
-        rig.ok("git init -q && seq 20 | tee a.txt > b.txt && git add . && git commit -qm start");
-        rig
+        Rig::new().with_git()
+    }
+
+    pub fn with_git(self) -> Rig {
+        self.ok("git init -q && seq 20 | tee a.txt > b.txt && git add . && git commit -qm start");
+        self
+    }
+
+    /// For a test of what only a worker outside the sandbox can do.
+    pub fn unsandboxed(mut self) -> Rig {
+        self.env.insert("PI_LOOP_SANDBOX".into(), "off".into());
+        self
+    }
+
+    /// For a test of the sandbox, whatever `TEST_SANDBOX` says.
+    pub fn sandboxed(mut self) -> Rig {
+        self.env.insert("PI_LOOP_SANDBOX".into(), "on".into());
+        self
     }
 
     pub fn pi_model(&self, model: Value) {
@@ -260,6 +288,17 @@ impl Rig {
 
     fn shell(&self, line: &str) -> Command {
         let mut bash = self.command("/bin/bash");
+        if let Some(user) = self
+            .user
+            .filter(|user| *user != rustix::process::getuid().as_raw())
+        {
+            bash = self.command(installed("unshare"));
+            bash.args([
+                format!("--map-user={user}"),
+                format!("--map-group={user}"),
+                "/bin/bash".into(),
+            ]);
+        }
         bash.args(["--norc", "-o", "pipefail", "-c", line]);
         bash
     }
@@ -411,10 +450,19 @@ impl Rig {
     }
 
     pub fn worker(&self, session: &str) -> u32 {
-        self.ok(&format!("pgrep -o -P {}", self.keeper(session)))
-            .trim()
-            .parse()
-            .unwrap()
+        let child_of = |pid: u32| {
+            self.ok(&format!("pgrep -o -P {pid}"))
+                .trim()
+                .parse()
+                .unwrap()
+        };
+        let child: u32 = child_of(self.keeper(session));
+        let is_bubblewrap = self.read(&format!("/proc/{child}/comm")) == "bwrap\n";
+        if is_bubblewrap {
+            child_of(child_of(child))
+        } else {
+            child
+        }
     }
 
     /// The living processes that this rig started, known by their HOME: id and command line.

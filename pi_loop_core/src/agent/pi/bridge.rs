@@ -28,6 +28,7 @@ struct Config<'a> {
     inbox: &'a Utf8Path,
     repo: &'a Utf8Path,
     rules: &'a str,
+    guard: &'a Utf8Path,
 }
 
 /// `Inbox` in `bridge.ts`.
@@ -69,6 +70,7 @@ impl Bridge {
             inbox: &inbox,
             repo: &start.settings.repo,
             rules: &rules,
+            guard: &files.links(),
         };
         files::save_json(&files.run_file("bridge.json"), &config)?;
         files::replace(&files.run_file("bridge.ts"), SOURCE.as_bytes())?;

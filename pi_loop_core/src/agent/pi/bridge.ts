@@ -13,6 +13,8 @@ interface Config {
   inbox: string;
   repo: string;
   rules: string;
+  /** The folder that must come first on the `PATH` of every command. */
+  guard: string;
 }
 
 interface Inbox {
@@ -111,6 +113,10 @@ function writesOf(tool: string, path: unknown, cwd: string): Writes {
   return ONE_FILE_TOOLS.includes(tool) && isPlainPath ? { path: resolve(cwd, path) } : "anything";
 }
 
+function quoted(word: string): string {
+  return `'${word.replaceAll("'", "'\\''")}'`;
+}
+
 function hasKey(ctx: ExtensionContext): boolean {
   return ctx.model !== undefined && ctx.modelRegistry.hasConfiguredAuth(ctx.model);
 }
@@ -131,6 +137,7 @@ export default function bridge(pi: ExtensionAPI): void {
   /** This is set while the end of an aborted turn is held back. */
   let heldTurnEnd: NodeJS.Timeout | undefined;
   let lastHeartbeat = 0;
+  let hasCommandPrefix = false;
   let stopWatchingInbox = (): void => {};
 
   function flush(): void {
@@ -241,6 +248,7 @@ export default function bridge(pi: ExtensionAPI): void {
   });
 
   pi.on("session_start", (_event, ctx) => {
+    hasCommandPrefix = Boolean(attempt(() => host.SettingsManager.create(ctx.cwd).getShellCommandPrefix()));
     const look = (): void => attempt(() => takeOffer(ctx, "any"));
     // File events are only a hint. The timer is for when there are none, and for the end of a compaction.
     const watcher = attempt(() => fs.watch(dirname(config.inbox), look).on("error", () => {}));
@@ -309,7 +317,12 @@ export default function bridge(pi: ExtensionAPI): void {
   });
 
   // No tool writes before the tree that it starts from is on record.
-  pi.on("tool_call", async ({ toolCallId, toolName }, ctx) => {
+  pi.on("tool_call", async (event, ctx) => {
+    const { toolCallId, toolName } = event;
+    // The user's prefix runs before the command, and may have put another folder first.
+    if (host.isToolCallEventType("bash", event) && hasCommandPrefix) {
+      event.input.command = `export PATH=${quoted(config.guard)}:"$PATH"; ${event.input.command}`;
+    }
     if (!READING_TOOLS.includes(toolName))
       await awaitKeeper(ctx, ({ cleared }) => cleared.includes(toolCallId));
   });

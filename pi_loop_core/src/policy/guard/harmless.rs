@@ -9,6 +9,9 @@ pub(super) fn is_harmless(program: &str, arguments: &[String], tree: &Utf8Path) 
     if program == "ssh" {
         return is_ssh_for_git(arguments, tree);
     }
+    if program == "vercel" && is_local_vercel(arguments) {
+        return true;
+    }
     let only_talks = [
         "--help",
         "--dry-run",
@@ -18,6 +21,14 @@ pub(super) fn is_harmless(program: &str, arguments: &[String], tree: &Utf8Path) 
     arguments
         .iter()
         .any(|argument| only_talks.contains(&argument.as_str()))
+}
+
+/// Given no command, or a path, `vercel` deploys.
+fn is_local_vercel(arguments: &[String]) -> bool {
+    let local = "-h -v --version help dev build pull link whoami ls list inspect logs env";
+    arguments
+        .first()
+        .is_some_and(|first| local.split(' ').any(|word| word == first))
 }
 
 /// git asks `ssh -G` which kind of ssh it is, and then has it run a command of git's on the other machine.

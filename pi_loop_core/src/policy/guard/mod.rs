@@ -1,10 +1,13 @@
 //! The guard: a folder of links to our helper, at the front of the worker's `PATH`.
 //!
-//! It sees a command however that is reached (a script, make, `xargs`), and needs no shell parser. It is no
-//! sandbox: `/usr/bin/git` goes past it, and is found afterwards by the round's snapshots.
+//! It sees a command however that is reached (a script, make, `xargs`), and needs no shell parser. `/usr/bin/git`
+//! goes past it, and is then stopped by the sandbox or found by the snapshots.
 
 mod git;
 mod harmless;
+pub(crate) mod refusals;
+mod runners;
+mod tmux;
 
 use std::env;
 use std::ffi::OsString;
@@ -14,20 +17,30 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use camino::Utf8PathBuf;
+
 use self::git::GitCall;
 use super::rules::{Rules, Scope};
+use super::sandbox;
 use super::secrets::Secrets;
 use crate::model::error::{Error, Result};
 use crate::model::variables;
 use crate::state::record::Record;
-use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::io_failure::Context;
-use crate::sys::{files, program};
+use crate::sys::{files, processes, program};
 
 /// The link that is the worker's `pi-notify`, and stands in for no other program.
 pub(crate) const NOTIFY_LINK: &str = "pi-notify";
+/// These set unstaged changes aside while they work.
+const HOOK_RUNNERS: [&str; 5] = [
+    "pre-commit",
+    "pre_commit",
+    "prek",
+    "lint-staged",
+    "lefthook",
+];
 /// Says which command last passed through the guard, and how many times.
 const VISIT_VARIABLE: &str = "PI_LOOP_GUARD";
 
@@ -38,6 +51,7 @@ pub(crate) fn install(files: &SessionFiles, settings: &Settings, helper: &Path) 
     files::remove(&folder)?;
     files::make_folder(&folder)?;
     let mut names = Rules(&settings.guardrails).programs();
+    names.extend(runners::programs());
     names.retain(|name| !name.contains('/') && program::find_here(name).is_some());
     names.insert(NOTIFY_LINK);
     for name in names {
@@ -61,13 +75,10 @@ pub(crate) fn run(
         .collect();
     let advice = if name == "git" {
         judge_git(files, &settings, &real, &mut arguments)
-    } else if harmless::is_harmless(name, &words, settings.tree()) {
-        None
+    } else if name == "tmux" {
+        judge_tmux(files, &settings, &real, &words)
     } else {
-        Rules(&settings.guardrails)
-            .broken_by(name, &words)
-            .first()
-            .map(|rule| rule.instead)
+        judge(&settings, name, &words)
     };
     let Some(advice) = advice else {
         let failure = Command::new(real)
@@ -79,11 +90,12 @@ pub(crate) fn run(
     };
     let command = shlex::try_join([name].into_iter().chain(words.iter().map(String::as_str)))
         .unwrap_or_default();
-    let blocked = Secrets::load(files)?.for_journal(Record::Blocked { command });
-    let refusal = format!("blocked `{}`. {advice}", blocked.clone().into_text());
+    let command = Secrets::load(files)?
+        .for_journal(Record::Blocked { command })
+        .into_text();
     // On a full disk the record is lost, but the worker must still be told why it was blocked.
-    let _ = Journal::open(files).and_then(|journal| journal.append(blocked));
-    Ok(refusal)
+    let _ = refusals::post(files, &command);
+    Ok(format!("blocked `{command}`. {advice}"))
 }
 
 /// The program that the link stands in for, and the next value of [`VISIT_VARIABLE`].
@@ -110,7 +122,43 @@ fn next_on_path(name: &str, arguments: &[OsString]) -> Result<(PathBuf, String)>
     ))
 }
 
-/// Returns what to do instead, if the command is blocked. It may rewrite `arguments` to keep the guard in place.
+/// Returns what to do instead, if the command is blocked.
+fn judge(settings: &Settings, program: &str, arguments: &[String]) -> Option<&'static str> {
+    let rules = Rules(&settings.guardrails);
+    if rules.allows(program, arguments)
+        || harmless::is_harmless(program, arguments, settings.tree_as_seen())
+    {
+        return None;
+    }
+    let own = rules
+        .broken_by(program, arguments)
+        .first()
+        .map(|rule| rule.instead);
+    own.or_else(|| {
+        let (inner, arguments) = runners::inner_command(program, arguments)?;
+        // git and tmux are found on `PATH` even then, and so come by for a closer look.
+        judge(settings, inner, arguments).filter(|_| !["git", "tmux"].contains(&inner))
+    })
+}
+
+/// Like [`judge`].
+fn judge_tmux(
+    files: &SessionFiles,
+    settings: &Settings,
+    tmux: &Path,
+    arguments: &[String],
+) -> Option<&'static str> {
+    let (options, commands) = tmux::parse(arguments);
+    let mut broken = commands
+        .iter()
+        .flat_map(|command| Rules(&settings.guardrails).broken_by("tmux", command));
+    let rule = broken.find(|rule| {
+        rule.scope != Scope::UsersTmux || tmux::is_users_server(tmux, options, files)
+    })?;
+    Some(rule.instead)
+}
+
+/// Like [`judge`]. It may rewrite `arguments` to keep the guard in place.
 fn judge_git(
     files: &SessionFiles,
     settings: &Settings,
@@ -124,13 +172,29 @@ fn judge_git(
     call.keep_guard_first(arguments, files.links().as_str());
     let mut broken = rules.broken_by("git", &call.command).into_iter();
     let rule = broken.find(|rule| match rule.scope {
-        Scope::EveryForm => true,
+        Scope::EveryForm | Scope::UsersTmux => true,
         Scope::HarmfulForms => !harmless::is_harmless_git(&call.command),
         Scope::UsersIndex => {
             !harmless::stages_nothing(&call.command) && has_users_index(&call, settings)
         }
     })?;
+    if rule.is_for_hook_runners && is_run_by_hook_runner() {
+        return None;
+    }
     is_supervised(&call.common_dir()?, files, settings).then_some(rule.instead)
+}
+
+/// The runner may be a script, so that its name is among the arguments of an interpreter.
+fn is_run_by_hook_runner() -> bool {
+    let words = processes::parents_command();
+    let mut names = words
+        .iter()
+        .filter(|word| !word.starts_with('-'))
+        .take(2)
+        .filter_map(|word| Path::new(word).file_stem());
+    let is_shell_line = words.iter().any(|word| word == "-c")
+        && words.first().is_some_and(|program| program.ends_with("sh"));
+    !is_shell_line && names.any(|name| HOOK_RUNNERS.iter().any(|runner| name == *runner))
 }
 
 /// Whether the command would use the index of the user's tree, or of a submodule in it. A worktree has its own,
@@ -150,7 +214,12 @@ fn has_users_index(call: &GitCall, settings: &Settings) -> bool {
 /// folder outside git, the repositories that were in it at the launch count.
 fn is_supervised(git_folder: &Path, files: &SessionFiles, settings: &Settings) -> bool {
     if let Some(repo) = &settings.git {
-        return git_folder.starts_with(&repo.common_dir);
+        let is_submodules_copy = |nested: &Utf8PathBuf| {
+            settings.worktree.is_some() && git_folder == settings.tree_as_seen().join(nested)
+        };
+        return git_folder.starts_with(&repo.common_dir)
+            || git_folder.starts_with(files::resolve(&sandbox::git_folder::folder(files)))
+            || settings.nested_repositories.iter().any(is_submodules_copy);
     }
     let is_around = git_folder
         .parent()

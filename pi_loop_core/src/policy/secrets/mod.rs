@@ -1,4 +1,4 @@
-//! Masking the key file's values without holding them.
+//! Masking secrets without holding them.
 //!
 //! Only the worker's terminal sees the key file, yet a report that is printed after the worker's death must
 //! still be masked. So the keeper stores a salted fingerprint of each value, by which any process can recognise
@@ -8,17 +8,22 @@
 //! the journal has it, and each answer before the caller has it. `texts.rs` lists the texts in those values.
 
 mod fingerprint;
+mod sources;
 mod texts;
 
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
+use anstream::adapter::strip_bytes;
+use bstr::ByteSlice;
 use serde::{Deserialize, Serialize};
 
 use self::fingerprint::Fingerprint;
 pub(crate) use self::texts::HasTexts;
+use super::key_file::KeyFile;
 use crate::model::error::Result;
+use crate::model::variables::Variables;
 use crate::state::record::Record;
 use crate::store::session_files::SessionFiles;
 use crate::sys::files;
@@ -26,6 +31,7 @@ use crate::sys::files;
 const MASK: &str = "[masked]";
 /// Shorter values are too likely to be ordinary words.
 const MIN_CHARS: usize = 8;
+const ESCAPE: u8 = 0x1b;
 const FILE: &str = "fingerprints.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,7 +46,32 @@ impl Secrets {
         Ok(files::save_json(&files.run_file(FILE), self)?)
     }
 
-    pub fn add(&mut self, value: &OsStr) {
+    /// Adds the secrets among the variables that a worker or a check gets.
+    pub fn add_environment(&mut self, variables: &Variables, passed: &[String]) {
+        for value in sources::in_environment(variables, passed) {
+            self.add(&value);
+        }
+    }
+
+    pub fn add_key_file(&mut self, key_file: &KeyFile) {
+        for value in key_file
+            .variables
+            .values()
+            .chain(&sources::in_key_file(&key_file.text))
+        {
+            self.add(value);
+        }
+    }
+
+    /// Each line of a value counts by itself too, because a patch or a log puts something before each.
+    fn add(&mut self, value: &OsStr) {
+        self.add_whole(value);
+        for line in value.as_bytes().lines() {
+            self.add_whole(OsStr::from_bytes(line.trim_ascii()));
+        }
+    }
+
+    fn add_whole(&mut self, value: &OsStr) {
         let is_known = self.0.iter().any(|known| known.is_of(value.as_bytes()));
         if !is_known && value.to_string_lossy().chars().count() >= MIN_CHARS {
             self.0.extend(Fingerprint::of(value.as_bytes()));
@@ -50,10 +81,6 @@ impl Secrets {
     /// The length of the longest value. Whoever cuts a text reads this much more, so as not to show half of one.
     pub fn margin(&self) -> usize {
         self.0.iter().map(Fingerprint::length).max().unwrap_or(0)
-    }
-
-    pub fn occur_in(&self, bytes: &[u8]) -> bool {
-        !self.find(bytes).is_empty()
     }
 
     /// `value` with each secret in each of its texts replaced by `[masked]`.
@@ -69,10 +96,16 @@ impl Secrets {
     }
 
     fn mask_text(&self, text: &mut String) {
-        let bytes = text.as_bytes();
+        if let Some(masked) = self.mask_bytes(text.as_bytes()) {
+            *text = String::from_utf8_lossy(&masked).into_owned();
+        }
+    }
+
+    /// Returns `None` if there is nothing to mask.
+    pub fn mask_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let found = self.find(bytes);
         if found.is_empty() {
-            return;
+            return None;
         }
         let mut masked = Vec::new();
         let mut done = 0;
@@ -85,7 +118,7 @@ impl Secrets {
             done = done.max(range.end);
         }
         masked.extend_from_slice(&bytes[done..]);
-        *text = String::from_utf8_lossy(&masked).into_owned();
+        Some(masked)
     }
 
     /// Where values stand, in order.
@@ -95,6 +128,17 @@ impl Secrets {
             .iter()
             .flat_map(|known| known.find_in(bytes))
             .collect();
+        // Colour codes may split a value, as when `grep` highlights a part of it.
+        if bytes.contains(&ESCAPE) {
+            let plain = strip_bytes(bytes).flat_map(|piece| {
+                piece
+                    .iter()
+                    .map(|byte| (bytes.element_offset(byte).unwrap_or(0), *byte))
+            });
+            let (offsets, plain): (Vec<usize>, Vec<u8>) = plain.unzip();
+            let in_plain = self.0.iter().flat_map(|known| known.find_in(&plain));
+            found.extend(in_plain.map(|range| offsets[range.start]..offsets[range.end - 1] + 1));
+        }
         found.sort_by_key(|range| range.start);
         found
     }
@@ -114,6 +158,11 @@ mod tests {
             ("a=sk-0123456789;sk-0123456789ü", "a=[masked];[masked]ü"),
             ("wrapped sk-01234\n  56789 here", "wrapped [masked] here"),
             ("şifre-sk-0123456789!", "[masked]!"),
+            (
+                "k=\x1b[01;31m\x1b[Ksk-\x1b[m\x1b[K0123456789.",
+                "k=\x1b[01;31m\x1b[K[masked].",
+            ),
+            ("\x1b[sk-0123456789", "\x1b[[masked]"),
             ("sk-012345678 is another", "sk-012345678 is another"),
         ] {
             assert_eq!(secrets.mask(text.to_owned()), masked);

@@ -48,7 +48,7 @@ macro_rules! texts_of {
 }
 
 texts_of!(Change, texts: [path, from], others: [status, added, removed]);
-texts_of!(Check, texts: [command, output], others: [passed]);
+texts_of!(Check, texts: [command, output], others: [passed, withheld]);
 texts_of!(Death, texts: [screen, ended, failure], others: [exit, at_once]);
 texts_of!(Earlier, texts: [message], others: [time, outcome]);
 texts_of!(Failure, texts: [reason], others: [duty]);
@@ -64,12 +64,12 @@ texts_of!(
         doing, pings, earlier, summary, message, screen, changes, others, ignored, uncovered, checks,
         violations, failures, notes
     ],
-    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, usage, worktree]
+    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, usage, worktree, sandbox]
 );
 texts_of!(
     Status,
     texts: [doing, task, checks, failures],
-    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, usage]
+    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, usage]
 );
 
 impl HasTexts for Uncovered {

@@ -96,6 +96,9 @@ pub(super) fn report(
         violations: violations(journal, state)?,
         failures,
         usage: round.usage,
+        sandbox: settings
+            .as_ref()
+            .is_some_and(|settings| settings.sandbox.is_some()),
         worktree: settings
             .and_then(|settings| settings.worktree)
             .map(|worktree| worktree.path),
@@ -143,11 +146,7 @@ fn last_words(journal: &Journal, state: &State) -> Result<Option<String>> {
 fn checks_without_result(settings: Option<&Settings>) -> Vec<Check> {
     let commands = settings.into_iter().flat_map(|settings| &settings.checks);
     commands
-        .map(|command| Check {
-            command: command.clone(),
-            passed: None,
-            output: None,
-        })
+        .map(|command| Check::new(command, None, None))
         .collect()
 }
 

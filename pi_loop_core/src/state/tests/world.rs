@@ -415,6 +415,7 @@ impl World {
         self.keeper.verdict = Some(Record::Checked {
             of,
             checks: vec![Check {
+                withheld: Vec::new(),
                 command: String::new(),
                 passed: Some(passes),
                 output: None,

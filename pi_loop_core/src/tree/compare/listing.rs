@@ -126,7 +126,7 @@ pub(super) fn can_be_shown(delta: &Delta) -> bool {
 }
 
 /// What the deltas of one path come to.
-fn kind(of_path: &[Delta]) -> ChangeKind {
+pub(in crate::tree) fn kind(of_path: &[Delta]) -> ChangeKind {
     let is_link = |version: Version| matches!(version.content, Content::Link(_));
     let old = of_path.first().and_then(|first| first.files()[0]);
     let new = of_path.last().and_then(|last| last.files()[1]);

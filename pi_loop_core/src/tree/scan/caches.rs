@@ -14,6 +14,8 @@ const FOLDERS: &str = "node_modules bower_components .pnpm-store .yarn .next .nu
     __pycache__ .venv .tox .nox .eggs *.egg-info .hypothesis .ipynb_checkpoints htmlcov \
     _build .build dist-newstyle cmake-build-* CMakeFiles bazel-* zig-out .stack-work \
     .gradle .dart_tool Pods DerivedData .terraform .direnv .idea .cache *_cache *-cache";
+/// Those of [`FOLDERS`] that an install makes, and no build.
+const INSTALLED: &str = "node_modules bower_components .yarn .venv Pods .terraform";
 /// People give these names to their own folders too. They count only at the top, or beside one of [`MANIFESTS`].
 const OUTPUT_FOLDERS: &str = "build dist target obj coverage venv";
 const MANIFESTS: &str = "package.json Cargo.toml pyproject.toml setup.py Makefile CMakeLists.txt meson.build \
@@ -37,6 +39,13 @@ pub(in crate::tree) fn is_cache(path: &[u8], on_disk: &Path, is_folder: bool) ->
     has_name(path, FOLDERS)
         || holds(on_disk, TAG_FILES)
         || (has_output_name(path) && is_in_project())
+}
+
+/// Whether work may depend on an ignored path, as on `.env`, or on a cache of what was installed.
+pub(in crate::tree) fn may_be_needed(path: &[u8], on_disk: &Path) -> bool {
+    has_name(path, INSTALLED)
+        || holds(on_disk, "pyvenv.cfg")
+        || !is_cache(path, on_disk, on_disk.is_dir())
 }
 
 /// Whether the folder may be build output or someone's work, for all that its name says.

@@ -18,7 +18,7 @@ use crate::tree::version::{Content, FileIdentity, TreePath, join, on_disk};
 
 const MIB: u64 = 1 << 20;
 /// A larger file is named instead of copied.
-const LARGEST_FILE: u64 = 32 * MIB;
+pub(in crate::tree) const LARGEST_FILE: u64 = 32 * MIB;
 /// How much one snapshot copies, of the files that git does not ignore and of those that it does.
 const ROOM_FOR_VISIBLE: u64 = 4096 * MIB;
 const ROOM_FOR_IGNORED: u64 = 256 * MIB;

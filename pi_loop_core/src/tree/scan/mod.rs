@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-pub(super) use self::caches::is_cache;
+pub(super) use self::caches::{is_cache, may_be_needed};
 use super::index::Index;
 use super::pack::Pack;
 use super::version::TreePath;
@@ -36,13 +36,20 @@ pub(super) enum Purpose {
     NextSnapshot,
     /// The scan begins a chain. The index before it only spares reading files.
     FirstSnapshot,
-    /// Like the first snapshot, for a tree that is only to be copied. Its ignored files are left out.
+    /// Like the first snapshot, for a tree that is only to be copied. What git ignores is only named, like a cache.
     Copying,
 }
 
 impl Scan<'_> {
     /// The index of the tree as it is now.
     pub fn run(&self, before: &Index) -> Result<Index> {
+        let mut index = self.list(before)?;
+        contents::save_new_files(self, before, &mut index)?;
+        Ok(index)
+    }
+
+    /// Like [`Scan::run`], but no file is read. One that is new or has changed is known only by its identity.
+    pub fn list(&self, before: &Index) -> Result<Index> {
         let git = before.git.refreshed(self.repo, self.pack, self.deadline)?;
         let top = walk::list_tree(self, before, &git)?;
         let large_ignored_bytes = if self.purpose == Purpose::NextSnapshot {
@@ -50,12 +57,11 @@ impl Scan<'_> {
         } else {
             0
         };
-        let mut index = Index {
+        Ok(Index {
             top,
             git,
             large_ignored_bytes,
-        };
-        contents::save_new_files(self, before, &mut index)?;
-        Ok(index)
+            origin: None,
+        })
     }
 }

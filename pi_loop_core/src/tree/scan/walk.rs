@@ -146,7 +146,7 @@ impl Walk<'_> {
         let holds_tracked_files = || found.is_dir() && self.has_tracked_files_in(&path);
         if self.scan.purpose == Purpose::Copying && zone != Zone::Visible && !holds_tracked_files()
         {
-            return Ok(None);
+            return Ok(Some(closed(node, Content::Cache, None)));
         }
         let was_cache = before.is_some_and(|before| before.version.content == Content::Cache);
         if zone == Zone::Cache && ((was_cache && !self.has_new_index) || !holds_tracked_files()) {

@@ -1,0 +1,145 @@
+//! The mounts for what is outside the tree: temporary folders, caches, logins and sockets.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+
+use camino::Utf8Path;
+
+use super::mounts::{Access, Mount, Mounts};
+use super::places::{self, AgentHome, expand};
+use crate::model::variables::{self, Variables};
+use crate::sys::{files, program};
+
+/// Opens the temporary folders and the caches.
+pub(super) fn open_scratch_space(mounts: &mut Mounts, variables: &Variables) {
+    set_all(mounts, places::TEMPORARY, variables, Access::Writable);
+    set_all(mounts, places::USERS_OWN, variables, Access::ReadOnly);
+    // Nothing would work without this one, even if it is someone's home.
+    mounts.set("/tmp".as_ref(), Access::Writable);
+    let path = variables::path_of(variables);
+    for (tool, caches) in places::CACHES {
+        if program::find(tool, &path).is_some() {
+            for cache in expand(caches, variables) {
+                // Where this fails, the tool could not have made it either.
+                let _ = files::make_folder(&cache);
+            }
+        }
+        set_all(mounts, caches, variables, Access::Writable);
+    }
+    set_all(mounts, places::CACHE_LOCKS, variables, Access::Writable);
+}
+
+/// Hides every login and socket but the home of the agent that has one of `own_names`.
+pub(super) fn hide_logins(
+    mounts: &mut Mounts,
+    variables: &Variables,
+    own_names: &[&str],
+    workdir: &Utf8Path,
+) {
+    set_all(mounts, places::CREDENTIALS, variables, Access::Hidden);
+    set_all(mounts, places::SOCKETS, variables, Access::Hidden);
+    let tmux_folder = format!("tmux-{}", places::user_id());
+    for folder in expand("$TMUX_TMPDIR", variables) {
+        // Otherwise a server that the user starts later would be within reach.
+        let _ = files::make_folder(&folder.join(&tmux_folder));
+    }
+    set_all(
+        mounts,
+        &format!("/tmp/{tmux_folder} $TMUX_TMPDIR/{tmux_folder}"),
+        variables,
+        Access::Hidden,
+    );
+    for home in places::AGENT_HOMES {
+        if own_names.contains(&home.agent) {
+            open_agent_home(mounts, home, variables, workdir);
+        } else {
+            set_all(mounts, home.places, variables, Access::Hidden);
+        }
+    }
+    set_all(mounts, places::READ_ONLY, variables, Access::ReadOnly);
+}
+
+fn set_all(mounts: &mut Mounts, places: &str, variables: &Variables, access: Access) {
+    for path in expand(places, variables) {
+        // What is in a hidden folder is gone already.
+        if access != Access::Hidden || mounts.access_at(&files::resolve(&path)) != Access::Hidden {
+            mounts.set(&path, access);
+        }
+    }
+}
+
+fn open_agent_home(
+    mounts: &mut Mounts,
+    home: &AgentHome,
+    variables: &Variables,
+    workdir: &Utf8Path,
+) {
+    let Some(folder) = expand(home.places, variables)
+        .first()
+        .map(|folder| files::resolve(folder))
+    else {
+        return;
+    };
+    make_blanks(&folder, home);
+    set_all(mounts, home.places, variables, Access::Writable);
+    if let Some(login) = home.login {
+        mounts.set(&folder.join(login), Access::Writable);
+    }
+    if let Some(conversations) = home.conversations {
+        protect_other_conversations(mounts, &folder.join(conversations), workdir);
+    }
+    let settings: Vec<_> = home
+        .settings
+        .split_whitespace()
+        .map(|name| folder.join(name))
+        .collect();
+    // No mount can keep a link from being replaced. Such a folder is rebuilt from its entries instead.
+    if settings.iter().any(|setting| setting.is_symlink()) {
+        mounts.put(&folder, Mount::EmptyFolder);
+        for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
+            if entry.path().exists() && entry.path().extension() != Some("lock") {
+                mounts.put(entry.path(), Mount::Writable(files::resolve(entry.path())));
+            }
+        }
+    }
+    for setting in settings.iter().filter(|setting| setting.exists()) {
+        mounts.put(setting, Mount::ReadOnly(files::resolve(setting)));
+    }
+}
+
+/// Agents name a project's folder after its path, each with punctuation of its own, and may cut a long name short.
+fn protect_other_conversations(mounts: &mut Mounts, conversations: &Utf8Path, workdir: &Utf8Path) {
+    let letters = |name: &str| {
+        name.chars()
+            .filter(char::is_ascii_alphanumeric)
+            .take(100)
+            .collect::<String>()
+    };
+    let _ = files::make_folder(conversations);
+    for entry in conversations
+        .read_dir_utf8()
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
+        if entry.path().is_dir() && letters(entry.file_name()) != letters(workdir.as_str()) {
+            mounts.set(entry.path(), Access::ReadOnly);
+        }
+    }
+}
+
+/// What we cannot make here, the worker cannot make either.
+fn make_blanks(folder: &Utf8Path, home: &AgentHome) {
+    let _ = files::make_folder(folder);
+    for (name, text) in home.blanks {
+        if name.ends_with('/') {
+            let _ = files::make_folder(&folder.join(name));
+        } else if let Ok(mut file) = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .open(folder.join(name))
+        {
+            let _ = file.write_all(text.as_bytes());
+        }
+    }
+}

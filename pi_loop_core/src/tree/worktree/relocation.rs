@@ -1,0 +1,153 @@
+//! Making the paths that lead into the user's tree lead into the worktree.
+//!
+//! The sandbox does that for all paths at once, by showing the worktree in the tree's place. Without it, each
+//! variable, link and installed script must be changed, or a check would pass on the user's code.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{fs, io};
+
+use bstr::ByteSlice;
+use camino::{Utf8Path, Utf8PathBuf};
+
+use crate::store::settings::Settings;
+use crate::sys::files;
+
+/// Installers write the project's path into the small text files that are right in these folders: scripts, and
+/// the files of an editable Python install.
+const INSTALLERS_FOLDERS: [&str; 3] = ["bin", ".bin", "site-packages"];
+const LARGEST_INSTALLED_SCRIPT: u64 = 1 << 20;
+
+/// Each old path with its new one. It is empty if there is nothing to change.
+#[derive(Default)]
+pub(crate) struct Relocation(Vec<(Utf8PathBuf, Utf8PathBuf)>);
+
+impl Relocation {
+    pub fn of(settings: &Settings) -> Relocation {
+        let Some(worktree) = settings
+            .worktree
+            .as_ref()
+            .filter(|_| settings.sandbox.is_none())
+        else {
+            return Relocation::default();
+        };
+        let mut moves = vec![(worktree.origin.top.clone(), worktree.path.clone())];
+        moves.extend(
+            worktree
+                .outside_venv
+                .clone()
+                .map(|venv| (venv, worktree.venv_copy())),
+        );
+        Relocation(moves)
+    }
+
+    /// `text` with the new path wherever an old one stands as a whole name, or as the start of a longer path.
+    pub fn of_text(&self, text: &[u8]) -> Vec<u8> {
+        let is_in_name = |byte: Option<&u8>| {
+            byte.is_some_and(|byte| {
+                byte.is_ascii_alphanumeric() || b"-_.".contains(byte) || !byte.is_ascii()
+            })
+        };
+        let mut changed = Vec::new();
+        let mut rest = text;
+        while let Some((&first, others)) = rest.split_first() {
+            let starts_here = |(old, _): &&(Utf8PathBuf, _)| {
+                rest.strip_prefix(old.as_str().as_bytes())
+                    .is_some_and(|after| !is_in_name(after.first()))
+            };
+            // An option may be joined to its path, as in `-I/src`.
+            let follows_option = changed.len() >= 2 && changed[changed.len() - 2] == b'-';
+            match self
+                .0
+                .iter()
+                .find(starts_here)
+                .filter(|_| follows_option || !is_in_name(changed.last()))
+            {
+                Some((old, new)) => {
+                    changed.extend(new.as_str().bytes());
+                    rest = &rest[old.as_str().len()..];
+                }
+                None => {
+                    changed.push(first);
+                    rest = others;
+                }
+            }
+        }
+        changed
+    }
+
+    /// Like [`Relocation::of_text`], for a variable's value. It also knows an old path that is spelled with a link.
+    pub fn of_value(&self, value: &OsStr) -> OsString {
+        let of_part = |part: &[u8]| {
+            let changed = self.of_text(part);
+            match part.to_str() {
+                Ok(path) if changed == part && path.starts_with('/') => self
+                    .of_real_path(path.as_ref())
+                    .map_or(changed, |moved| moved.into_string().into_bytes()),
+                _ => changed,
+            }
+        };
+        OsString::from_vec(bstr::join(
+            ":",
+            value.as_bytes().split_str(":").map(of_part),
+        ))
+    }
+
+    /// The new place of the file that `path` leads to, if it has one.
+    pub fn of_real_path(&self, path: &Utf8Path) -> Option<Utf8PathBuf> {
+        let real = files::resolve(path);
+        self.0
+            .iter()
+            .find_map(|(old, new)| Some(new.iter().chain(real.strip_prefix(old).ok()?).collect()))
+    }
+
+    /// Copies a file, or a link with its target changed.
+    pub(super) fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        match fs::read_link(from) {
+            Ok(target) => symlink(
+                OsStr::from_bytes(&self.of_text(target.as_os_str().as_bytes())),
+                to,
+            ),
+            Err(_) => fs::copy(from, to).map(drop),
+        }
+    }
+
+    /// Changes the paths in `file` if an installer has written it. Returns whether there were any.
+    pub(super) fn mend_installed_file(&self, file: &Path) -> io::Result<bool> {
+        let is_installers = file
+            .parent()
+            .is_some_and(|folder| INSTALLERS_FOLDERS.iter().any(|name| folder.ends_with(name)));
+        if self.0.is_empty() || !is_installers || file.metadata()?.len() > LARGEST_INSTALLED_SCRIPT
+        {
+            return Ok(false);
+        }
+        let text = fs::read(file)?;
+        let changed = self.of_text(&text);
+        if changed == text || text.contains(&0) {
+            return Ok(false);
+        }
+        // The file may be read-only.
+        let permissions = file.metadata()?.permissions();
+        fs::remove_file(file)?;
+        fs::write(file, changed)?;
+        fs::set_permissions(file, permissions)?;
+        Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_paths_are_changed() {
+        let relocation = Relocation(vec![("/src/app".into(), "/src/app/w".into())]);
+        let text = "/src/app:/src/app/bin /src/app2 /src/app.git /my/src/app -I/src/app/h '/src/app' file:///src/app";
+        assert_eq!(
+            relocation.of_value(text.as_ref()),
+            "/src/app/w:/src/app/w/bin /src/app2 /src/app.git /my/src/app -I/src/app/w/h '/src/app/w' file:///src/app/w"
+        );
+    }
+}

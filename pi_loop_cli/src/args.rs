@@ -13,7 +13,7 @@ const LAUNCH_EXAMPLES: &str = "\
 Examples:
   pi-launch fix brief.md ~/src/app
   echo 'Fix the failing test.' | pi-launch fix - --check 'cargo test' --fix 3 --wait
-  pi-launch docs brief.md --worktree --link node_modules -- --model deepseek-chat";
+  pi-launch docs brief.md --worktree --link node_modules -- --model deepseek/deepseek-flash";
 
 const WATCH_EXAMPLES: &str = "\
 Exit codes: 0 ping or idle, 3 error, 4 stalled, 5 blocked, 6 exited, 7 a check failed,
@@ -182,9 +182,12 @@ pub struct Watch {
     /// [default: $PI_LOOP_SESSION, else pi-loop]
     #[arg(value_name = "SESSION")]
     pub sessions: Vec<SessionName>,
-    /// Watch every session under the state root
+    /// Watch all of your own sessions
     #[arg(long, conflicts_with = "sessions")]
     pub any: bool,
+    /// With --any, also those of other repos and other agents
+    #[arg(long, requires = "any")]
+    pub everyone: bool,
     #[command(flatten)]
     pub waiting: Waiting,
 }
@@ -194,7 +197,7 @@ pub struct Waiting {
     /// Wake after this long in any case; 0 means never [default: 25m]
     #[arg(long, value_name = "DUR", value_parser = duration::parse)]
     pub timeout: Option<Duration>,
-    /// Wake when pi is silent for this long [default: 3m for the model, 10m for a command]
+    /// Wake when pi is silent for this long [default: 5m30s for the model, 10m for a command]
     #[arg(long, value_name = "DUR", value_parser = duration::parse)]
     pub stall: Option<Duration>,
     /// Do not wake for what is unread now

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
-    Brief, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StateDir,
+    Brief, Caller, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StateDir,
     StateRoot, Tmux,
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -140,6 +140,7 @@ impl Config {
         Session::builder(session, brief)
             .root(root.path())
             .store(root.store())
+            .caller(Caller::current())
     }
 
     pub fn tmux(&self) -> Tmux {
@@ -203,7 +204,7 @@ impl Config {
     }
 
     pub fn open(&self, session: SessionName) -> Result<Session> {
-        Ok(Session::open(self.dir(Some(session))?, self.tmux())?)
+        Ok(Session::open(self.dir(Some(session))?, self.tmux())?.for_caller(Caller::current()))
     }
 }
 

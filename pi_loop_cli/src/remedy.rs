@@ -2,7 +2,8 @@
 
 use std::env;
 
-use pi_loop_core::{Error, LaunchNote, SandboxProblem, StartFailure};
+use camino::Utf8Path;
+use pi_loop_core::{Error, LaunchNote, NameUser, SandboxProblem, StartFailure};
 
 use crate::output;
 
@@ -41,6 +42,14 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::FixWithoutCheck => "name one with `--check`".into(),
         Error::NoChecks { .. } => "they are named at launch, with `--check`".into(),
         Error::UnknownSession { .. } => "`pi-loop status` lists the sessions".into(),
+        Error::NoSessions { .. } => {
+            "launch one first. `--any --everyone` also takes those of other supervisors".into()
+        }
+        Error::TakenOver { .. } => "nothing was done. Launch yours again under another name".into(),
+        Error::NameInUse {
+            by: NameUser::OtherRepo { .. } | NameUser::OthersNews { .. } | NameUser::OtherAgent,
+            ..
+        } => "choose another name".into(),
         Error::OtherStore { .. } => {
             "name that one in PI_LOOP_STORE, or as `store` in the config".into()
         }
@@ -72,9 +81,6 @@ fn remedy_for(error: &Error) -> Option<String> {
                 .into()
         }
         Error::NoSandbox { problem } => for_sandbox(problem).into(),
-        Error::Start { cause, .. } if **cause == StartFailure::Sandbox => {
-            "its message is on the screen below; `--no-sandbox` goes without".into()
-        }
         Error::Start { cause, .. } => return remedy_for_start(cause),
         _ => return None,
     })
@@ -93,20 +99,49 @@ pub fn for_sandbox(problem: &SandboxProblem) -> &'static str {
 }
 
 fn remedy_for_start(cause: &StartFailure) -> Option<String> {
-    let StartFailure::NoApiKey { key_file, withheld } = cause else {
-        return None;
-    };
-    let mut remedy = match key_file {
-        Some(file) => format!("put it in `{file}`"),
-        None => "put it in a key file (`pi-loop doctor` says where)".to_owned(),
-    };
-    if !withheld.is_empty() {
-        remedy += &format!(
-            ". Withheld from the worker, unless `--pass-env` names them: {}",
-            withheld.join(", ")
+    match cause {
+        StartFailure::NoApiKey {
+            variables,
+            key_file,
+            withheld,
+            ..
+        } => Some(remedy_for_key(variables, key_file.as_deref(), withheld)),
+        StartFailure::Sandbox => {
+            Some("its message is on the screen below; `--no-sandbox` goes without".into())
+        }
+        StartFailure::TerminalClosed { .. } => {
+            Some("if your tmux config sets `destroy-unattached`, name another `tmux_socket`".into())
+        }
+        _ => None,
+    }
+}
+
+/// `variables` are those in which the agent has looked for its key.
+fn remedy_for_key(
+    variables: &[String],
+    key_file: Option<&Utf8Path>,
+    withheld: &[String],
+) -> String {
+    let file = key_file.map_or("a key file (`pi-loop doctor` says where)".into(), |file| {
+        format!("`{file}`")
+    });
+    if let Some(name) = variables.iter().find(|name| withheld.contains(name)) {
+        return format!(
+            "your {name} was withheld from it. Pass `--pass-env {name}`, or put the key in {file}"
         );
     }
-    Some(remedy)
+    match variables
+        .iter()
+        .find(|name| name.ends_with("_KEY"))
+        .or(variables.first())
+    {
+        Some(name) => format!("put {name}=… in {file}"),
+        None if withheld.is_empty() => format!("put it in {file}"),
+        None => format!(
+            "put it in {file}. Withheld from the worker, unless `--pass-env` names them: {}",
+            withheld.join(", ")
+        ),
+    }
 }
 
 fn this_command_with_force() -> String {

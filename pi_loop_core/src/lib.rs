@@ -87,7 +87,9 @@ mod model;
 mod sys;
 
 pub use crate::keeper::helper::{run_helper_if_invoked, run_helper_with};
+pub use crate::model::advice::Advice;
 pub use crate::model::brief::Brief;
+pub use crate::model::caller::Caller;
 pub use crate::model::change::{
     Author, Change, ChangeKind, IgnoredChange, Merged, OtherChange, Uncovered, UncoveredReason,
 };

@@ -13,7 +13,7 @@ fn with_boss() -> Rig {
         "wrapper",
         "set -a; . ~/.myserver/deepseek.env; pi; sleep 600",
     );
-    rig.ok("tmux new -d -s boss -x 100 -y 30 wrapper; mkdir ../state/fix; echo boss:0.0 > ../state/fix/claude-target");
+    rig.ok("git init -qb fix/cancel-order; tmux new -d -s boss -x 100 -y 30 wrapper; mkdir ../state/fix; echo boss:0.0 > ../state/fix/claude-target");
     rig.await_screen("boss", "(scripted)");
     rig.await_screen("boss", "extended-keys");
     rig
@@ -26,6 +26,7 @@ fn await_log(rig: &Rig, text: &str) {
 #[test]
 fn a_ping_is_submitted_to_an_idle_agent_with_or_without_a_keeper() {
     let rig = with_boss();
+    rig.await_screen("boss", "(fix/cancel-order)");
     rig.ok("pi-notify fix done");
     assert_eq!(rig.model.request(1).texts("user"), [LINE]);
     rig.plain("fix", "", "pi-notify 'now a -> a.txt; `x`'; sleep 600");
@@ -107,10 +108,19 @@ fn the_launchers_pane_hears_of_an_ending_only_if_nobody_watches() {
             .mentions("Fix the bug")
             .then(|| held.then(say("No ping.")))
     });
+    // Variables alone prove nothing: the daemon that runs a second Codex's commands has those of the first.
     let inside = "TMUX=$(tmux display -p -t boss: '#{socket_path},0,0') TMUX_PANE=$(tmux display -p -t boss: '#{pane_id}')";
-    rig.ok(&format!(
-        "rm ../state/fix/claude-target; {inside} pi-launch fix ../brief.md --callback"
-    ));
+    rig.ok("rm ../state/fix/claude-target");
+    rig.fails(
+        &format!("{inside} pi-launch fix ../brief.md --callback"),
+        "does not descend from a tmux pane",
+    );
+    rig.type_in(
+        "boss",
+        "!!TMUX_PANE=%99 pi-launch fix ../brief.md --callback",
+    );
+    rig.ok("tmux send-keys -t boss Enter");
+    rig.await_screen("boss", "fix started");
     assert_eq!(rig.read("../state/fix/claude-target"), "boss:0.0\n");
     // The same pane, though `boss:0.0` now names another.
     rig.ok("tmux move-window -s boss:0 -t boss:5; tmux new-window -d -t boss:0");

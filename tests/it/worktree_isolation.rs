@@ -76,7 +76,11 @@ fn npm_workspaces_are_the_worktrees_and_npm_ci_empties_nothing_of_the_users() {
             (&json!(true), &json!([]))
         );
         assert_eq!(rig.read("node_modules/mine.js"), "0\n");
-        rig.ok("pi-loop apply fix && pi-loop stop fix --purge && rmdir ~/.local/share/pi-loop/worktrees && test -L node_modules/core");
+        assert_has!(
+            rig.ok("pi-loop apply fix"),
+            "node_modules (changed in the worktree"
+        );
+        rig.ok("pi-loop stop fix --purge && rmdir ~/.local/share/pi-loop/worktrees && test -L node_modules/core");
     });
 }
 
@@ -230,12 +234,12 @@ fn launch_names_what_the_worktree_lacks_and_what_is_written_into_a_link_is_kept(
     in_each_mode(|rig, flags| {
         rig.ok("printf '%s\\n' node_modules .venv .env data __pycache__ > .gitignore; mkdir -p web/node_modules .venv data __pycache__");
         rig.ok("touch web/index.js .env; echo mine > data/old");
-        let printed = rig.puppet("fix", &format!("{flags} --link data"));
+        let printed = rig.puppet("fix", &format!("web {flags} --link data --link ../data"));
         assert_has!(
             printed,
             "note: the worktree lacks what git ignores: .env, .venv, web/node_modules; `--link"
         );
-        let report = rig.round("fix", "cp data/old data/new; echo theirs > data/old");
+        let report = rig.round("fix", "cd ..; cp data/old data/new; echo theirs > data/old");
         assert_eq!(each(&report["ignored"], "path").len(), 2);
         assert_eq!(rig.ok("ls data; cat data/old"), "old\nmine\n");
         rig.fails(
@@ -287,10 +291,13 @@ fn a_bubblewrap_without_views_gets_copies_and_data_that_is_too_large_is_shared()
 fn without_a_sandbox_what_cannot_be_made_right_is_refused() {
     let rig = Rig::in_git().unsandboxed();
     let launch = "pi-launch fix ../brief.md --worktree --worker cat";
-    rig.fails(
-        &format!("{launch} --check \"cd $PWD && make\""),
-        "write its paths from the repo's folder",
-    );
+    rig.ok("ln -s $PWD ~/app");
+    for check in ["\"cd $PWD && make\"", "'~/app/test'", "'cd \"$HOME\"/app'"] {
+        rig.fails(
+            &format!("{launch} --check {check}"),
+            "write its paths from the repo's folder",
+        );
+    }
     rig.fails(&format!("echo build > .gitignore; mkdir build; touch build/CMakeCache.txt; {launch} --link build"), "do not link it");
     lend_python(&rig);
     rig.ok("git add .; python3 -m pip install --user -e .");

@@ -30,6 +30,7 @@ pub fn launch(config: &Config, args: Launch) -> Result<u8> {
     let mut page = Page::new(format!("{} {}", session.name(), styled(GOOD, "started")));
     page.lines("repo", &status.repo);
     page.lines("worktree", &status.worktree);
+    page.lines("model", &status.model);
     page.lines("sandbox", [&sandbox]);
     page.lines("check", &status.checks);
     page.lines("note", &notes);
@@ -37,6 +38,7 @@ pub fn launch(config: &Config, args: Launch) -> Result<u8> {
         "state_dir": session.dir().path(),
         "repo": status.repo,
         "worktree": status.worktree,
+        "model": status.model,
         "sandbox": status.sandbox,
         "sandbox_problem": status.sandbox_problem.as_ref().map(ToString::to_string),
         "checks": status.checks,

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use pi_loop_core::{Limits, Session, Watcher};
+use pi_loop_core::{Caller, Limits, Session, Watcher};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
@@ -24,10 +24,12 @@ pub fn watch(config: &Config, args: Watch) -> Result<u8> {
             maximum,
         },
     );
-    let watcher = if args.any {
+    let watcher = if args.everyone {
         Watcher::any(config.root(), config.tmux())
+    } else if args.any {
+        Watcher::any(config.root(), config.tmux()).only_of(Caller::current())
     } else if args.sessions.is_empty() {
-        Watcher::new([Session::open(config.dir(None)?, config.tmux())?])
+        Watcher::new([config.open(config.dir(None)?.name().clone())?])
     } else {
         Watcher::new(
             args.sessions

@@ -5,7 +5,7 @@ mod page;
 mod report;
 mod status;
 
-use pi_loop_core::{SessionName, Usage};
+use pi_loop_core::{Advice, SessionName, Usage};
 
 pub use self::fit::{ROOM, ROOM_ON_FAILURE, fit};
 pub use self::page::Page;
@@ -29,6 +29,21 @@ fn usage(usage: Usage) -> impl Iterator<Item = String> {
         }
     });
     tokens.into_iter().chain(cost)
+}
+
+/// `round` is unknown for a session that a script has started.
+fn next_command(advice: Advice, name: &SessionName, round: Option<u32>, config: &Config) -> String {
+    match (advice, round) {
+        (Advice::Review, Some(round)) => format!("pi-loop diff {name} --round {round}"),
+        (Advice::Review, None) => "git diff".into(),
+        (Advice::Send, _) => format!("pi-loop send {name} TEXT --wait"),
+        (Advice::Interrupt, _) => format!("pi-loop send {name} --now TEXT --wait"),
+        (Advice::Attach, _) => attach_command(name, config),
+        (Advice::Resume, _) => format!("pi-loop resume {name} --wait"),
+        (Advice::Log, _) => format!("pi-loop log {name}"),
+        (Advice::Purge, _) => format!("pi-loop stop {name} --purge --force"),
+        _ => format!("pi-watch {name}"),
+    }
 }
 
 fn attach_command(session: &SessionName, config: &Config) -> String {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use pi_loop_core::{
-    Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report, Uncovered,
+    Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report, Uncovered,
     Violation, WorkerState,
 };
 
@@ -15,7 +15,15 @@ use crate::text::one_line;
 
 pub fn report(report: &Report, config: &Config) -> Page {
     let mut page = Page::new(title(report));
+    page.lines(
+        "repo",
+        report
+            .repo
+            .iter()
+            .filter(|repo| !Caller::in_folder(".").works_in(repo)),
+    );
     page.lines("earlier", report.earlier.iter().map(earlier));
+    page.lines("typed into the worker", &report.typed);
     for ping in &report.pings {
         let label = if ping.before_delivery {
             "ping (before your message was delivered)"
@@ -33,6 +41,10 @@ pub fn report(report: &Report, config: &Config) -> Page {
     }
     match report.outcome {
         Outcome::Idle if report.interrupted => page.lines("idle", ["the turn was interrupted"]),
+        Outcome::Idle if report.cut_off => page.lines(
+            "idle",
+            ["the reply was cut off at the model's output limit"],
+        ),
         Outcome::Stalled(stall) => page.lines("stalled", [format!("{stall} ({})", report.doing)]),
         Outcome::Blocked | Outcome::Timeout => page.lines("doing", [&report.doing]),
         _ => {}
@@ -85,14 +97,25 @@ pub fn report(report: &Report, config: &Config) -> Page {
         );
     }
     page.lines("note", &report.notes);
-    page.lines("next", [next_command(report, config)]);
+    page.lines(
+        "next",
+        [super::next_command(
+            report.next,
+            &report.session,
+            report.round,
+            config,
+        )],
+    );
     for ping in &report.pings {
         // A ping that one line cannot hold is shown again, as it was written.
         if ping.message.trim().contains('\n') || ping.message.len() > LINE_LIMIT {
             page.section("ping", Some(&ping.message));
         }
     }
-    page.tail_section("screen", report.screen.as_deref());
+    page.tail_section(
+        "screen",
+        report.screen.as_deref().filter(|_| !report.stopped),
+    );
     page
 }
 
@@ -207,43 +230,4 @@ fn list(items: &[impl Display]) -> Option<String> {
 
 fn may_have_checks_pending(report: &Report) -> bool {
     report.state == WorkerState::Working && matches!(report.outcome, Outcome::Ping | Outcome::Idle)
-}
-
-fn next_command(report: &Report, config: &Config) -> String {
-    let name = &report.session;
-    let watch = format!("pi-watch {name}");
-    let Some(round) = report.round else {
-        // A script has started this session, and we know no more of it than the scripts did.
-        return if report.outcome == Outcome::Timeout {
-            watch
-        } else {
-            "git diff".into()
-        };
-    };
-    let is_gone = report.state == WorkerState::Exited;
-    let has_changes = report
-        .changes
-        .as_ref()
-        .is_some_and(|changes| !changes.is_empty());
-    let is_still_working = report.outcome == Outcome::Timeout && report.state != WorkerState::Idle;
-    let awaits_checks =
-        may_have_checks_pending(report) && report.checks.iter().any(|check| check.passed.is_none());
-    if report.state == WorkerState::Blocked {
-        super::attach_command(name, config)
-    } else if is_still_working || awaits_checks {
-        watch
-    } else if matches!(report.outcome, Outcome::Stalled(_)) {
-        format!("pi-loop send {name} --now TEXT --wait")
-    } else if matches!(report.outcome, Outcome::Error | Outcome::Exited)
-        && !report.plain
-        && !report.stopped
-    {
-        format!("pi-loop resume {name} --wait")
-    } else if has_changes && (is_gone || !report.checks_failed()) {
-        format!("pi-loop diff {name} --round {round}")
-    } else if is_gone {
-        format!("pi-loop log {name}")
-    } else {
-        format!("pi-loop send {name} TEXT --wait")
-    }
 }

@@ -27,7 +27,10 @@ pub fn status(status: &Status, config: &Config) -> String {
     if status.state != WorkerState::Damaged {
         parts.extend(details(status));
     }
-    parts.push(format!("next: {}", next_command(status, config)));
+    parts.push(format!(
+        "next: {}",
+        super::next_command(status.next, &status.session, status.round, config)
+    ));
     parts.join(" · ")
 }
 
@@ -55,6 +58,7 @@ fn details(status: &Status) -> Vec<String> {
         }
         .into(),
     );
+    parts.extend(status.model.as_ref().map(|model| one_line(model, 80)));
     parts.extend(super::usage(status.usage));
     parts.extend(
         status
@@ -72,19 +76,6 @@ fn details(status: &Status) -> Vec<String> {
             .map(|task| format!("task: {}", one_line(task, 80))),
     );
     parts
-}
-
-fn next_command(status: &Status, config: &Config) -> String {
-    let name = &status.session;
-    match status.state {
-        _ if status.unread.is_some() => format!("pi-watch {name}"),
-        WorkerState::Blocked => super::attach_command(name, config),
-        WorkerState::Idle => format!("pi-loop send {name} TEXT --wait"),
-        WorkerState::Exited if status.plain => format!("pi-loop log {name}"),
-        WorkerState::Exited => format!("pi-loop resume {name} --wait"),
-        WorkerState::Damaged => format!("pi-loop stop {name} --purge --force"),
-        _ => format!("pi-watch {name}"),
-    }
 }
 
 /// What a waiting watcher shows on a terminal.

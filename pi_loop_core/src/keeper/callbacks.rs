@@ -7,9 +7,7 @@ use crate::model::outcome::Outcome;
 use crate::model::report::Duty;
 use crate::ping::callback::{Callback, CallbackLine};
 use crate::state::record::RecordId;
-use crate::store::session_files::LockKind;
 use crate::store::shared_copies;
-use crate::sys::lock::Lock;
 use crate::terminal::tmux::Tmux;
 
 pub(super) struct Callbacks {
@@ -56,7 +54,7 @@ impl Keeper<'_> {
             return Ok(());
         }
         // This is asked before the refresh, because a watcher that is gone by now has marked what it read.
-        let is_watched = Lock::has_any_holder(&self.files.lock(LockKind::Watchers))?;
+        let is_watched = self.files.is_watched()?;
         self.recorder.catch_up();
         let line = match self.take_news_for_callback() {
             Some(News::Ping(ping)) => CallbackLine::Ping(self.recorder.journal.text(ping)?),

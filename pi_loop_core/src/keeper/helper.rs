@@ -30,7 +30,7 @@ use crate::store::helper_copy;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
-use crate::sys::program;
+use crate::sys::{files, processes, program};
 use crate::terminal::Multiplexer;
 use crate::terminal::tmux::Tmux;
 
@@ -118,6 +118,18 @@ pub fn run_helper_with(mux: &dyn Multiplexer) {
         EXIT_FAILED
     });
     process::exit(exit_code.into())
+}
+
+/// Whether this id is that of the session's keeper. In another PID namespace it may be anyone's.
+pub(crate) fn is_keeper(pid: u32, files: &SessionFiles) -> bool {
+    let [_, mark, role, folder] = &processes::command_of(pid)[..] else {
+        return false;
+    };
+    // A keeper of format 1 names the shared folder.
+    let is_ours = [files.private_folder(), files.shared().path()]
+        .iter()
+        .any(|ours| files::resolve(ours) == files::resolve(folder.as_ref()));
+    mark == MARK && [Role::Pane.name(), Role::Keeper.name()].contains(&role.as_str()) && is_ours
 }
 
 /// The program that will serve a session: the one that was named, or else this one if it can.

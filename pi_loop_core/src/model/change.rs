@@ -179,6 +179,9 @@ pub enum UncoveredReason {
     /// The path in the worktree is a link to the user's own.
     #[serde(rename = "linked to your own")]
     Linked,
+    /// The folder holds installed packages, and has changed in the worktree.
+    #[serde(rename = "changed in the worktree; install in your tree too")]
+    Installed,
     /// The user has taken out what an earlier apply did to the file, so an apply of newer work leaves that out.
     #[serde(rename = "you took its earlier change out; apply again to have it")]
     TakenOut,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Limits {
     /// The fallback wake-up, counted from the watcher's start. By default 25 minutes.
     pub timeout: Option<Duration>,
-    /// How long the worker may be silent. By default 3 minutes for the model and 10 for a command.
+    /// How long the worker may be silent. By default five and a half minutes for the model and ten for a command.
     pub stall: Option<Duration>,
 }
 

@@ -78,6 +78,10 @@ pub enum Error {
     WorktreeLeadsBack { way: WayBack },
     #[error("a callback needs the launch to run inside tmux; watch instead")]
     CallbackNeedsTmux,
+    #[error(
+        "this process does not descend from a tmux pane, so a callback could reach another agent; watch instead"
+    )]
+    CallbackPaneNotOurs,
 
     // A session's folders.
     #[error(
@@ -117,7 +121,15 @@ pub enum Error {
         path: Utf8PathBuf,
     },
 
-    #[error("no session to watch under `{root}`; launch one first")]
+    #[error(
+        "`{name}` is no longer the session that you had for `{old_repo}`: another supervisor has launched one of that name for `{new_repo}`"
+    )]
+    TakenOver {
+        name: SessionName,
+        old_repo: Utf8PathBuf,
+        new_repo: Utf8PathBuf,
+    },
+    #[error("no session to watch under `{root}`")]
     NoSessions { root: Utf8PathBuf },
 
     #[error("the state in `{path}` was deleted; the worker may still be running")]
@@ -362,7 +374,7 @@ pub enum TextProblem {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum LinkProblem {
-    #[error("is not inside the repository; name it from the repo's folder, without `..`")]
+    #[error("is not inside the repository; name a path that is")]
     Outside,
     #[error("does not exist; create it, or do not link it")]
     Missing,
@@ -418,6 +430,10 @@ pub enum NameUser {
     ForeignTerminal,
     #[error("it is a live worker in another repo, `{repo}`")]
     OtherRepo { repo: Utf8PathBuf },
+    #[error("it has something unread for another supervisor, in `{repo}`")]
+    OthersNews { repo: Utf8PathBuf },
+    #[error("it is a live worker of another agent's conversation")]
+    OtherAgent,
     #[error("it is still working ({doing})")]
     BusyWorker { doing: String },
 }

@@ -34,6 +34,8 @@ pub enum LogKind {
     Resumed,
     /// A worker that a script had started was first seen.
     Adopted,
+    /// The worker uses this model from now on.
+    Model,
     /// A round began.
     Round,
     /// A failed check went back to the worker.

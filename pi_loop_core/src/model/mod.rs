@@ -1,8 +1,10 @@
 //! The plain values that every other folder shares. Most are public, and the JSON that the commands print is
 //! their serialized form.
 
+pub(crate) mod advice;
 pub(crate) mod blob;
 pub(crate) mod brief;
+pub(crate) mod caller;
 pub(crate) mod change;
 pub(crate) mod choices;
 pub(crate) mod error;

@@ -77,7 +77,7 @@ pub enum Stall {
     Model,
     /// A command prints nothing.
     Command,
-    /// The same call gave the same result ten times running.
+    /// The same call, or the same cycle of up to eight, gave the same results ten times running.
     Loop,
 }
 
@@ -86,7 +86,7 @@ impl fmt::Display for Stall {
         f.pad(match self {
             Stall::Model => "no data from the model",
             Stall::Command => "a command is silent",
-            Stall::Loop => "the same call gave the same result 10 times",
+            Stall::Loop => "the same calls gave the same results 10 times",
         })
     }
 }

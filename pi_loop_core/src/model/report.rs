@@ -7,6 +7,7 @@ use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::advice::Advice;
 use super::change::{Change, IgnoredChange, OtherChange, Uncovered};
 use super::name::SessionName;
 use super::outcome::{Exit, Outcome, WorkerState};
@@ -36,6 +37,9 @@ pub struct Report {
     pub pings: Vec<Ping>,
     /// What a later instruction superseded before it was read.
     pub earlier: Vec<Earlier>,
+    /// What a person has typed into the worker's terminal since the last report.
+    #[serde(default)]
+    pub typed: Vec<String>,
     /// `summary.md`, if it was written since the last report; at most its first 4 MiB.
     pub summary: Option<String>,
     /// The worker's last words, or the provider's error.
@@ -48,6 +52,9 @@ pub struct Report {
     pub stopped: bool,
     /// Whether someone interrupted the turn that ended.
     pub interrupted: bool,
+    /// Whether the turn ended because its last reply reached the model's output limit.
+    #[serde(default)]
+    pub cut_off: bool,
     /// What the worker has changed, in this round or since the last report. Unknown outside git, and if a snapshot
     /// failed.
     pub changes: Option<Vec<Change>>,
@@ -68,6 +75,12 @@ pub struct Report {
     pub failures: Vec<Failure>,
     /// What the round has used.
     pub usage: Usage,
+    /// The provider and the model that the worker uses.
+    #[serde(default)]
+    pub model: Option<String>,
+    /// The folder that it was launched on.
+    #[serde(default)]
+    pub repo: Option<Utf8PathBuf>,
     /// The worker's own worktree, if it has one.
     pub worktree: Option<Utf8PathBuf>,
     /// Whether the worker and its checks run in the sandbox.
@@ -75,6 +88,9 @@ pub struct Report {
     pub sandbox: bool,
     /// Anything else worth knowing, such as another worker in the same tree.
     pub notes: Vec<String>,
+    /// What to do next.
+    #[serde(default)]
+    pub next: Advice,
 }
 
 impl Report {

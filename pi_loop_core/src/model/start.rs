@@ -76,9 +76,12 @@ impl fmt::Display for LaunchNote {
     reason = "each variant's message says what it and its fields are"
 )]
 pub enum StartFailure {
-    /// `withheld` names the launcher's variables that the worker did not get.
-    #[error("it has no API key for its model")]
+    /// `withheld` names the launcher's variables that the worker did not get, and `variables` those in which the
+    /// agent has looked for the key.
+    #[error("it has no API key for its model{}", model.as_ref().map(|model| format!(", {model}")).unwrap_or_default())]
     NoApiKey {
+        model: Option<String>,
+        variables: Vec<String>,
         key_file: Option<Utf8PathBuf>,
         withheld: Vec<String>,
     },

@@ -3,6 +3,7 @@
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
+use super::advice::Advice;
 use super::name::SessionName;
 use super::outcome::{OutcomeKind, WorkerState};
 use super::report::{Failure, Usage};
@@ -34,6 +35,9 @@ pub struct Status {
     pub worktree: Option<Utf8PathBuf>,
     /// The file that its key comes from.
     pub key_file: Option<Utf8PathBuf>,
+    /// The provider and the model that the worker uses, as in `deepseek/deepseek-flash`.
+    #[serde(default)]
+    pub model: Option<String>,
     /// The first line of its brief.
     pub task: Option<String>,
     /// The worker tells nothing of its turns, and cannot be resumed.
@@ -49,6 +53,9 @@ pub struct Status {
     /// What pi-loop itself failed to do since the last report.
     #[serde(default)]
     pub failures: Vec<Failure>,
-    /// The usage of all rounds.
+    /// The usage of all rounds, and of the earlier launches under this name in the same repo.
     pub usage: Usage,
+    /// What to do next.
+    #[serde(default)]
+    pub next: Advice,
 }

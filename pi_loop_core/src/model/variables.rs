@@ -33,7 +33,13 @@ pub(crate) const GIT_LOCATION_VARIABLES: &[&str] = &[
     "GIT_QUARANTINE_PATH",
 ];
 /// These hold the identity and the login of a supervising agent.
-pub(crate) const SUPERVISOR_VARIABLES: &[&str] = &["CLAUDECODE", "CLAUDE_*", "ANTHROPIC_*"];
+pub(crate) const SUPERVISOR_VARIABLES: &[&str] = &[
+    "CLAUDECODE",
+    "CLAUDE_*",
+    "ANTHROPIC_*",
+    "CODEX_THREAD_ID",
+    "PI_SESSION_*",
+];
 const SECRET_VARIABLES: &[&str] = &[
     "TOKEN",
     "*_TOKEN",

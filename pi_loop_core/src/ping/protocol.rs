@@ -14,8 +14,8 @@ use crate::policy::guard::refusals;
 use crate::policy::secrets::Secrets;
 use crate::store::journal::Journal;
 use crate::store::session_files::{LockKind, SessionFiles};
-use crate::store::shared_copies;
 use crate::store::state_dir::StateDir;
+use crate::store::{retired, shared_copies};
 use crate::sys::lock::Lock;
 use crate::terminal::tmux::Tmux;
 
@@ -81,6 +81,7 @@ impl PingProtocol {
         if rustix::fs::access(files.journal().as_std_path(), Access::WRITE_OK) == Err(Errno::ROFS) {
             return send_from_sandbox(&files, &message);
         }
+        retired::remove(files.dir());
         let lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let has_keeper = files.is_held(LockKind::Keeper)?;
         let mut journal = Journal::open(&files);

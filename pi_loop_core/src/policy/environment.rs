@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use crate::model::variables::{
@@ -68,7 +69,7 @@ fn point_at_worktree(variables: &mut Variables, settings: &Settings) {
         {
             *value = worktree.cargo_target().into();
         } else if !is_among(name, NOT_THE_PROJECTS) {
-            *value = relocation.of_value(value);
+            *value = OsString::from_vec(relocation.of_text(value.as_bytes()));
         }
     }
     if worktree.programs().exists() {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 use std::{env, thread};
 
 use camino::Utf8Path;
@@ -11,8 +12,9 @@ use crate::model::error::{Error, Result};
 use crate::model::message::read_text;
 use crate::model::variables::{self, Variables};
 use crate::store::session_files::SessionFiles;
+use crate::sys::deadline::Deadline;
 use crate::sys::io_failure::Context;
-use crate::sys::{files, text};
+use crate::sys::{files, program, text};
 
 /// Runs the file on standard input one whole command at a time, and prints the environment that results. The
 /// shell's own errors quote the line, so they are thrown away. The number of each command's first line goes to
@@ -39,11 +41,12 @@ _source
 /usr/bin/env -0 >&3 && printf '\0' >&3
 "#;
 
+const TRIAL_LIMIT: Duration = Duration::from_secs(5);
 const NAMES_FILE: &str = "key-names.json";
 /// The shell sets these by itself.
 const SHELL_VARIABLES: [&str; 4] = ["_", "SHLVL", "PWD", "OLDPWD"];
 
-/// Fails unless `path` is a file that can be opened. Its text is for the worker's terminal alone.
+/// Fails unless `path` is a file that can be opened.
 pub(crate) fn check(path: &Utf8Path) -> Result<()> {
     if !path.metadata().cannot("read the key file", path)?.is_file() {
         return Err(Error::KeyFileNotAFile {
@@ -77,23 +80,48 @@ impl KeyFile {
     }
 }
 
-pub(crate) fn source(path: &Utf8Path) -> Result<KeyFile> {
+fn read(path: &Utf8Path) -> Result<String> {
     let file = File::open(path).cannot("read the key file", path)?;
-    let script =
-        text::without_bom_and_cr(&read_text(file, &format!("the key file {path}"))?) + "\n";
-    let output = run_shell(script.clone()).map_err(|error| Error::program("sh", error))?;
-    let Ok(mut variables) = variables::decode(&output.stdout[..]) else {
+    Ok(text::without_bom_and_cr(&read_text(file, &format!("the key file {path}"))?) + "\n")
+}
+
+/// Sources the file in a shell that is thrown away, to see whether it is broken. A command that asks for a
+/// passphrase waits in vain here, and is left to the worker's terminal.
+pub(crate) fn try_out(path: &Utf8Path, environment: &Variables) -> Result<()> {
+    let mut shell = Command::new("/bin/sh");
+    shell
+        .args(["-c", SOURCE_SCRIPT])
+        .env_clear()
+        .envs(environment);
+    match program::run(
+        &mut shell,
+        read(path)?.as_bytes(),
+        &Deadline::after(TRIAL_LIMIT),
+    ) {
+        Ok(output) => variables_in(&output, path).map(drop),
+        Err(_) => Ok(()),
+    }
+}
+
+fn variables_in(output: &Output, path: &Utf8Path) -> Result<Variables> {
+    variables::decode(&output.stdout[..]).map_err(|_| {
         let line_numbers = String::from_utf8_lossy(&output.stderr);
         let line = line_numbers
             .lines()
             .last()
             .and_then(|line| line.parse().ok())
             .unwrap_or(1);
-        return Err(Error::BrokenKeyFile {
+        Error::BrokenKeyFile {
             path: path.to_owned(),
             line,
-        });
-    };
+        }
+    })
+}
+
+pub(crate) fn source(path: &Utf8Path) -> Result<KeyFile> {
+    let script = read(path)?;
+    let output = run_shell(script.clone()).map_err(|error| Error::program("sh", error))?;
+    let mut variables = variables_in(&output, path)?;
     variables.retain(|name, value| {
         let is_changed = env::var_os(name).as_ref() != Some(value);
         // A key is the file's even if this process had the same one before.

@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::snapshots::open_chain;
-use crate::model::change::Merged;
+use crate::model::change::{Merged, Uncovered, UncoveredReason};
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::repo::Worktree;
@@ -12,6 +12,7 @@ use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::tree::unapplied;
+use crate::tree::worktree::links;
 
 /// The worktree of a run that is about to be replaced or purged.
 pub(super) enum LeftWorktree {
@@ -37,7 +38,11 @@ impl Session {
                 name: self.name().clone(),
             })?;
         let mut chain = open_chain(journal.files(), &settings, &Deadline::never())?;
-        let merged = unapplied::apply(&mut chain, &worktree.origin)?;
+        let mut merged = unapplied::apply(&mut chain, &worktree.origin)?;
+        let installs = links::changed_installs(worktree).into_iter();
+        merged
+            .uncovered
+            .extend(installs.map(|link| Uncovered::path(link, UncoveredReason::Installed)));
         Ok(Secrets::load(journal.files())?.mask(merged))
     }
 

@@ -12,11 +12,13 @@ use super::{Launcher, Session, own_worktree, sandboxing};
 use crate::agent::{self, Agent};
 use crate::keeper::helper;
 use crate::model::brief::Brief;
+use crate::model::caller::Caller;
 use crate::model::choices::{Force, Guardrails, Limits};
 use crate::model::error::{Error, FolderProblem, Result};
 use crate::model::name::SessionName;
 use crate::model::sandbox::SandboxMode;
 use crate::ping::callback::PinnedPane;
+use crate::store::owner::Owner;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::store::state_dir::{StateDir, StateRoot};
@@ -38,6 +40,7 @@ pub struct SessionBuilder {
     worktrees: Option<Utf8PathBuf>,
     links: Vec<Utf8PathBuf>,
     sandbox: SandboxMode,
+    caller: Option<Caller>,
     wants_callback: bool,
     force: Force,
     launcher: Launcher,
@@ -59,6 +62,7 @@ impl SessionBuilder {
             worktrees: None,
             links: Vec::new(),
             sandbox: SandboxMode::default(),
+            caller: None,
             wants_callback: false,
             force: Force::No,
             launcher: Launcher::default(),
@@ -186,6 +190,12 @@ impl SessionBuilder {
         self
     }
 
+    /// Who the session is to belong to; by default, whoever works in its repo.
+    pub fn caller(mut self, caller: Caller) -> Self {
+        self.caller = Some(caller);
+        self
+    }
+
     /// Has the agent trust the repo's own settings and extensions for this run.
     pub fn trust(mut self, trust: bool) -> Self {
         self.settings.trust = trust;
@@ -253,7 +263,12 @@ impl SessionBuilder {
         mux.check()?;
         let mut session = Session::new(dir, Arc::new(mux));
         session.launcher = self.launcher;
+        let caller = self
+            .caller
+            .unwrap_or_else(|| Caller::in_folder(&settings.repo));
+        session.caller = Some(caller.clone());
         session.launch(LaunchPlan {
+            owner: Owner::new(settings.repo.clone(), caller),
             brief: self.brief,
             settings,
             links,

@@ -9,12 +9,14 @@ use crate::agent;
 use crate::model::brief::Brief;
 use crate::model::choices::Force;
 use crate::model::error::{Error, NameUser, Result};
+use crate::model::report::Usage;
 use crate::model::start::LaunchNote;
 use crate::ping::callback::PinnedPane;
 use crate::state::capability::{Capabilities, Capability};
 use crate::state::life::Trust;
 use crate::state::record::{Origin, Record};
 use crate::store::journal::Journal;
+use crate::store::owner::Owner;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::store::shared_copies;
@@ -24,6 +26,7 @@ use crate::tree::{nested, undo, worktree};
 
 /// A launch that has passed its checks.
 pub(super) struct LaunchPlan {
+    pub owner: Owner,
     pub brief: Brief,
     pub settings: Settings,
     /// The ignored paths that its worktree is to have.
@@ -36,6 +39,7 @@ pub(super) struct LaunchPlan {
 impl Session {
     pub(super) fn launch(mut self, plan: LaunchPlan) -> Result<Session> {
         let LaunchPlan {
+            mut owner,
             brief,
             mut settings,
             links,
@@ -52,12 +56,20 @@ impl Session {
             return Err(self.name_in_use(NameUser::ForeignTerminal));
         }
         SessionFiles::create(&self.dir)?;
-        let (mut observer, _launching) = self.vacate(&settings.repo, force, |files| {
+        let (mut observer, _launching) = self.vacate(Some(&owner), force, |files| {
+            self.try_key_file(files, &settings)?;
             self.worktree_to_leave(files, force).map(drop)
         })?;
         // A last run that cannot be read is no reason not to begin another.
         let undos = undos_of_last_run(&mut observer).unwrap_or_default();
         let files = observer.files();
+        let mut earlier_usage = Usage::default();
+        if let Some(before) = Owner::of(files) {
+            if before.has_same_repo(&owner) {
+                earlier_usage = observer.journal.state().total_usage();
+            }
+            owner.succeed(before);
+        }
         // Once the last run's state is set aside, nothing can apply its worktree.
         match self.worktree_to_leave(files, force)? {
             LeftWorktree::WithWork(left) => self.notes.push(LaunchNote::WorktreeLeft(left.path)),
@@ -67,10 +79,12 @@ impl Session {
 
         let state_lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let last_run = files.begin_run()?;
+        owner.save(files)?;
         let mut journal = Journal::open(files)?;
         let launched = Record::Launched {
             capabilities: capabilities(&settings)?,
             task: brief.title().to_owned(),
+            earlier_usage,
         };
         journal.record(launched.shortened())?;
         for undo in undos {

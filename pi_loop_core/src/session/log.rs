@@ -119,8 +119,17 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         }
         | Record::Rejected { reason, .. }
         | Record::Unusable { reason } => (LogKind::Error, reason),
+        Record::Replied {
+            text,
+            cut_off: true,
+            ..
+        } => (
+            LogKind::Said,
+            format!("(cut off at the output limit) {text}"),
+        ),
         Record::Replied { text, .. } if !text.trim().is_empty() => (LogKind::Said, text),
         Record::Compacting { done: false } => (LogKind::Compacting, String::new()),
+        Record::Model { name } => (LogKind::Model, name),
         Record::Dialog { title } => (LogKind::Dialog, title),
         Record::Stalled { stall, .. } => (LogKind::Stalled, stall.to_string()),
         Record::Settled { aborted: true } => (LogKind::Settled, "interrupted".into()),
@@ -149,6 +158,7 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         Record::Stopping {
             replacing: false,
             cause,
+            ..
         } => (LogKind::Stopping, cause.unwrap_or_default()),
         Record::Lost => (LogKind::Exited, "with no record of how".into()),
 
@@ -177,6 +187,8 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         | Record::Moving { .. }
         | Record::InheritedUndo { .. }
         | Record::Ready { .. }
+        | Record::NoKey { .. }
+        | Record::Used { .. }
         | Record::Untrusted
         | Record::Delivered { .. }
         | Record::ToolDone { .. }

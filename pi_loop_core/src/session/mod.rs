@@ -9,6 +9,7 @@ mod log;
 mod neighbours;
 mod observer;
 mod own_worktree;
+mod ownership;
 mod resume;
 mod sandboxing;
 mod screen;
@@ -30,6 +31,7 @@ use camino::Utf8PathBuf;
 use self::builder::SessionBuilder;
 use self::observer::Observer;
 use crate::model::brief::Brief;
+use crate::model::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
 use crate::model::sandbox::Lifts;
@@ -49,6 +51,7 @@ pub struct Session {
     dir: StateDir,
     mux: Arc<dyn Multiplexer>,
     launcher: Launcher,
+    caller: Option<Caller>,
     notes: Vec<LaunchNote>,
 }
 
@@ -169,6 +172,7 @@ impl Session {
             dir,
             mux,
             launcher: Launcher::default(),
+            caller: None,
             notes: Vec::new(),
         }
     }
@@ -202,7 +206,7 @@ impl Session {
 
     /// Opens the journal as it is.
     fn observer(&self) -> Result<Observer> {
-        Observer::new(&SessionFiles::open(&self.dir)?, self.mux.clone())
+        Observer::new(&self.files()?, self.mux.clone())
     }
 
     /// Opens the journal, and brings it up to date with what no keeper could write down.

@@ -82,7 +82,7 @@ fn way_back(
     if let Some(command) = settings
         .checks
         .iter()
-        .find(|command| names_the_tree(command.as_bytes()))
+        .find(|command| names_the_tree(roughly_expanded(command, launcher).as_bytes()))
     {
         return Ok(Some(WayBack::Check {
             command: command.clone(),
@@ -119,6 +119,20 @@ fn way_back(
     Ok(editable.map(|entry| WayBack::EditableInstall {
         file: entry.into_path(),
     }))
+}
+
+/// A shell command without its quoting, and with the home folder spelled out. Other variables are relocated.
+fn roughly_expanded(command: &str, launcher: &Variables) -> String {
+    let home = launcher
+        .get(OsStr::new("HOME"))
+        .map(|home| home.to_string_lossy())
+        .unwrap_or_default();
+    let unquoted = command.replace(['\\', '"', '\''], "");
+    ["~/", "$HOME/", "${HOME}/"]
+        .iter()
+        .fold(unquoted, |text, spelling| {
+            text.replace(spelling, &format!("{home}/"))
+        })
 }
 
 /// Where the launcher's Python has its packages.

@@ -11,10 +11,10 @@ use crate::model::sandbox::SandboxMode;
 use crate::ping::ping_files;
 use crate::state::capability::Capability;
 use crate::state::record::Origin;
-use crate::store::session_files::SessionFiles;
 use crate::sys::io_failure::Context;
 
 const GO_ON: &str = "You were restarted. Go on with your task from where you stopped.";
+const WAIT: &str = "You were restarted in a new conversation. Do nothing until the next message.";
 
 impl Session {
     /// Restarts a dead or idle worker in its own conversation, with the key file read again. It gets the
@@ -44,11 +44,11 @@ impl Session {
         }
         self.mux.check()?;
 
-        let (mut observer, _launching) = self.vacate(
-            &settings.repo,
-            force.into(),
-            SessionFiles::check_can_restore,
-        )?;
+        let (mut observer, _launching) = self.vacate(None, force.into(), |files| {
+            self.try_key_file(files, &settings)?;
+            files.check_can_restore()
+        })?;
+        self.hand_to_caller(observer.files())?;
         observer.import_old_snapshots()?;
         let mut journal = observer.journal;
         settings.save(journal.files())?;
@@ -62,14 +62,21 @@ impl Session {
             .conversation
             .as_deref()
             .is_some_and(|conversation| agent.remembers(conversation));
-        let forgotten_brief = state.brief.filter(|_| state.round.number > 0 && !remembers);
+        let forgotten_brief = state
+            .brief
+            .filter(|_| state.round.number > 0 && !remembers && !state.is_brief_abandoned);
         if let Some(brief) = forgotten_brief {
             enqueue_once(&journal, &journal.text(brief)?, Origin::Brief)?;
         }
         if let Some(message) = message {
             enqueue_once(&journal, message.as_str(), Origin::Supervisor)?;
         } else if forgotten_brief.is_none() && !state.has_instruction() {
-            enqueue_once(&journal, GO_ON, Origin::Supervisor)?;
+            let has_task = remembers || !state.is_brief_abandoned;
+            enqueue_once(
+                &journal,
+                if has_task { GO_ON } else { WAIT },
+                Origin::Supervisor,
+            )?;
         }
         self.start(&mut journal, &settings, &helper)
     }

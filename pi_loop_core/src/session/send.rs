@@ -11,7 +11,7 @@ use crate::ping::ping_files;
 use crate::ping::summary::Summary;
 use crate::state::State;
 use crate::state::capability::Capability;
-use crate::state::life::{ApiKey, Compaction, Phase};
+use crate::state::life::{ApiKey, Phase};
 use crate::state::record::{Origin, Record, RecordId};
 use crate::store::journal::Journal;
 use crate::sys::dir_watcher::DirWatcher;
@@ -29,6 +29,7 @@ impl Session {
         let text = Message::new(text)?.as_str().to_owned();
         let mut observer = self.observe()?;
         let journal = &mut observer.journal;
+        self.hand_to_caller(journal.files())?;
         let lock = journal.lock()?;
         self.require_listener(journal.state())?;
         let summary = Summary::superseded(journal)?;
@@ -144,11 +145,11 @@ fn is_delivery_imminent(state: &State, delivery: Delivery) -> bool {
         .queue
         .iter()
         .any(|queued| Some(queued.id) == state.turn.message);
+    let interrupts = delivery == Delivery::Now && state.has(Capability::Interrupt);
     let is_held_up = state.checks.due.is_some()
         || life.dialog.is_some()
-        || life.compaction == Compaction::Running
+        || (state.is_compacting() && !interrupts)
         || life.key == ApiKey::Missing;
-    let interrupts = delivery == Delivery::Now && state.has(Capability::Interrupt);
     match life.phase {
         Phase::Exited => false,
         _ if is_beginning_turn => true,

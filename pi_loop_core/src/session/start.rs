@@ -19,6 +19,8 @@ use crate::state::life::{ApiKey, Process, StopReason};
 use crate::state::notice::NoticeKind;
 use crate::state::record::{Origin, Record};
 use crate::store::journal::Journal;
+use crate::store::retired;
+use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::dir_watcher::{DirWatcher, QUICK_RECHECK};
 use crate::sys::{files, processes, program, text};
@@ -37,6 +39,7 @@ impl Session {
         helper: &Path,
     ) -> Result<()> {
         let files = journal.files().clone();
+        retired::remove(files.dir());
         let launcher = self.launcher.environment();
         let environment = WorkerEnvironment::new(&launcher, &files, settings);
         let mut handover = Handover::open(&files, &environment.variables)?;
@@ -48,9 +51,10 @@ impl Session {
         let terminal = self
             .mux
             .start(self.name(), &command, &environment_for_server(&launcher))?;
-        let leader = terminal.pid;
         // The keeper looks for this record as soon as it has the environment.
-        journal.append(Record::Starting { terminal })?;
+        journal.append(Record::Starting {
+            terminal: terminal.clone(),
+        })?;
         handover.write_more();
         neighbours::register_neighbours(journal, settings)?;
 
@@ -59,7 +63,9 @@ impl Session {
         let began = Instant::now();
         let cause = loop {
             // This is asked before the refresh, so that the journal has all that a keeper who is gone has written.
-            let is_gone = processes::has_ended(leader);
+            // From another PID namespace, every process of the multiplexer's looks gone.
+            let is_gone =
+                processes::has_ended(terminal.pid) && self.mux.capture(&terminal)?.is_none();
             journal.refresh()?;
             let state = journal.state();
             if state.life.process == Process::Started && state.has_taken_first_message() {
@@ -82,13 +88,26 @@ impl Session {
             .flatten()
             .filter(|screen| !screen.is_empty());
         let mut observer = Observer::for_launcher(&files, self.mux.clone())?;
-        self.halt(&mut observer, StopReason::Asked, Some(cause.to_string()))?;
+        self.halt(&mut observer, StopReason::ByOwner, Some(cause.to_string()))?;
         Err(Error::Start {
             name: self.name().clone(),
             cause: Box::new(cause),
             screen,
             notes: Vec::new(),
         })
+    }
+}
+
+impl Session {
+    /// Only the worker's terminal sources the key file for good. Before that costs an earlier run its place, the file
+    /// is tried here.
+    pub(super) fn try_key_file(&self, files: &SessionFiles, settings: &Settings) -> Result<()> {
+        match &settings.key_file {
+            Some(path) if SessionFiles::has_history(files.dir()) => {
+                key_file::try_out(path, &self.launcher.environment())
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -104,11 +123,18 @@ fn recorded_failure(
         .iter()
         .find(|notice| notice.kind == NoticeKind::Error)
         .map(|notice| notice.id);
-    let failure = if state.life.key == ApiKey::Missing {
-        StartFailure::NoApiKey {
-            key_file: settings.key_file.clone(),
-            withheld: withheld.to_vec(),
-        }
+    let no_key = |model, variables| StartFailure::NoApiKey {
+        model,
+        variables,
+        key_file: settings.key_file.clone(),
+        withheld: withheld.to_vec(),
+    };
+    let failure = if let Some(Record::NoKey { model, variables }) =
+        journal.optional_record(state.life.unusable)?
+    {
+        no_key(model, variables)
+    } else if state.life.key == ApiKey::Missing {
+        no_key(state.model.clone(), Vec::new())
     } else if let Some(id) = state.life.unusable.or(error) {
         StartFailure::CannotRun {
             reason: journal.text(id)?,

@@ -2,6 +2,7 @@
 
 use super::Session;
 use super::watch::compose;
+use crate::model::advice::Advice;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Outcome, WorkerState};
 use crate::model::status::Status;
@@ -9,9 +10,7 @@ use crate::policy::secrets::Secrets;
 use crate::state::capability::Capability;
 use crate::store::heartbeat::Heartbeat;
 use crate::store::journal::Journal;
-use crate::store::session_files::LockKind;
 use crate::store::settings::Settings;
-use crate::sys::lock::Lock;
 
 impl Session {
     /// Where the session stands. One whose files cannot be read is [`WorkerState::Damaged`].
@@ -20,6 +19,7 @@ impl Session {
             Err(Error::Damaged { name, path, source }) => Ok(Status {
                 session: name,
                 state: WorkerState::Damaged,
+                next: Advice::Purge,
                 doing: format!(
                     "cannot read `{}`: {source}",
                     path.file_name().unwrap_or_default()
@@ -45,11 +45,13 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         round: Some(state.round.number).filter(|number| *number > 0),
         unread: state.outcome().map(Outcome::kind),
         queued: state.queue.len(),
-        watched: Lock::has_any_holder(&files.lock(LockKind::Watchers))?,
+        watched: files.is_watched()?,
         task: state.task.clone(),
         plain: !state.has(Capability::Turns),
         failures: compose::failures(journal, state)?,
-        usage: state.usage,
+        usage: state.total_usage(),
+        model: state.model.clone(),
+        next: state.advice(),
         ..Status::default()
     };
     if let Some(settings) = current_settings(journal)? {

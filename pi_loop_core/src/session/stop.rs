@@ -1,10 +1,12 @@
 //! Ending a worker, and deleting its state.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::Session;
 use super::apply::LeftWorktree;
 use super::observer::Observer;
+use crate::keeper::helper;
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::policy::environment;
@@ -27,12 +29,13 @@ const HANG_UP_GRACE: Duration = Duration::from_secs(2);
 impl Session {
     /// Ends the worker and all that it started. The state stays. Stopping a dead worker is no error.
     pub fn stop(&self) -> Result<()> {
-        let files = SessionFiles::open(&self.dir)?;
+        let files = self.files()?;
         let stopping = Lock::exclusive(&files.lock(LockKind::Launch))?;
         self.stop_locked(&files)?;
         drop(stopping);
         // State of an older format can move to the store now that its keeper is gone.
         SessionFiles::open(&self.dir)?;
+        let _ = self.retire_if_over();
         Ok(())
     }
 
@@ -43,7 +46,7 @@ impl Session {
     /// is not given.
     pub fn purge(&self, force: impl Into<Force>) -> Result<()> {
         let force = force.into();
-        self.worktree_to_leave(&SessionFiles::open(&self.dir)?, force)?;
+        self.worktree_to_leave(&self.files()?, force)?;
         self.stop()?;
         let files = SessionFiles::open(&self.dir)?;
         let _purging = Lock::exclusive(&files.lock(LockKind::Launch))?;
@@ -70,6 +73,9 @@ impl Session {
             });
         }
         match Observer::for_launcher(files, self.mux.clone()) {
+            Ok(mut observer) if self.is_callers_own(files) => {
+                self.halt(&mut observer, StopReason::ByOwner, None)
+            }
             Ok(mut observer) => self.halt(&mut observer, StopReason::Asked, None),
             Err(Error::Damaged { .. }) => self.stop_without_journal(files),
             Err(error) => Err(error),
@@ -82,7 +88,7 @@ impl Session {
             && let Some(terminal) = self.mux.find(self.name())?
         {
             self.mux.end(&terminal)?;
-            processes::ends_within(terminal.pid, KEEPER_GRACE);
+            await_keepers_end(files);
         }
         Ok(())
     }
@@ -100,15 +106,17 @@ impl Session {
         if !journal.state().has_exited() {
             let _ = journal.append(Record::Stopping {
                 replacing: reason == StopReason::Replaced,
+                by_owner: reason == StopReason::ByOwner,
                 cause,
             });
         }
         if let Some(terminal) = &journal.state().life.terminal {
-            // While the lock is held, the process id is still the keeper's.
-            if journal.files().is_held(LockKind::Keeper)? {
+            if helper::is_keeper(terminal.pid, journal.files()) {
                 processes::terminate(terminal.pid, KEEPER_GRACE);
             }
+            // A keeper that we cannot signal leaves at the hang-up.
             self.mux.end(terminal)?;
+            await_keepers_end(journal.files());
         }
         if let Some(pid) = observer.worker_without_keeper() {
             processes::ends_within(pid, HANG_UP_GRACE);
@@ -116,6 +124,13 @@ impl Session {
         end_orphans(journal);
         let _ = observer.look();
         Ok(())
+    }
+}
+
+fn await_keepers_end(files: &SessionFiles) {
+    let start = Instant::now();
+    while files.is_held(LockKind::Keeper).unwrap_or(false) && start.elapsed() < KEEPER_GRACE {
+        thread::sleep(Duration::from_millis(5));
     }
 }
 

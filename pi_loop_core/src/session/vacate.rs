@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use camino::Utf8Path;
-
 use super::Session;
 use super::observer::Observer;
 use crate::model::choices::Force;
@@ -11,8 +9,8 @@ use crate::model::error::{Error, NameUser, Result};
 use crate::model::outcome::WorkerState;
 use crate::state::capability::Capability;
 use crate::state::life::StopReason;
+use crate::store::owner::Owner;
 use crate::store::session_files::{LockKind, SessionFiles};
-use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
 use crate::sys::lock::Lock;
 use crate::sys::text;
@@ -23,11 +21,11 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(200);
 const MOST_TERMINALS: u32 = 100;
 
 impl Session {
-    /// Takes the launch lock and ends the old worker, unless that would cost someone work. `repo` is where the
-    /// new worker will run. `check` can refuse too, under the lock and before anything is ended.
+    /// Takes the launch lock and ends the old worker, unless that would cost someone work. `successor` is the
+    /// owner of the new run, if one begins. `check` can refuse too, under the lock and before anything is ended.
     pub(super) fn vacate(
         &self,
-        repo: &Utf8Path,
+        successor: Option<&Owner>,
         force: Force,
         check: impl FnOnce(&SessionFiles) -> Result<()>,
     ) -> Result<(Observer, Lock)> {
@@ -37,11 +35,11 @@ impl Session {
             observer.look()?;
             if force == Force::No {
                 observer.await_closing_words()?;
-                self.refuse_if_in_use(&observer, repo)?;
+                self.refuse_if_in_use(&observer, successor)?;
             }
             self.halt(&mut observer, StopReason::Replaced, None)?;
         }
-        // A terminal that is still there is a stranger's, or one that a person opened beside the worker.
+        // A terminal that is still there is a stranger's.
         for _ in 0..MOST_TERMINALS {
             match self.mux.find(self.name())? {
                 Some(found) if force == Force::Yes => self.mux.end(&found)?,
@@ -79,7 +77,7 @@ impl Session {
         Ok((Observer::for_launcher(&files, self.mux.clone())?, lock))
     }
 
-    fn refuse_if_in_use(&self, observer: &Observer, repo: &Utf8Path) -> Result<()> {
+    fn refuse_if_in_use(&self, observer: &Observer, successor: Option<&Owner>) -> Result<()> {
         let state = observer.journal.state();
         let has_other_terminal = self
             .mux
@@ -88,14 +86,18 @@ impl Session {
         if has_other_terminal || (!state.has(Capability::Keeper) && !state.has_exited()) {
             return Err(self.name_in_use(NameUser::ForeignTerminal));
         }
-        if state.has_exited() {
-            return Ok(());
+        if let Some((owner, successor)) = Owner::of(observer.files()).zip(successor) {
+            let lives = !state.has_exited();
+            let is_other_agents = owner.is_other_agent(successor);
+            if lives && owner.repo != successor.repo {
+                return Err(self.name_in_use(NameUser::OtherRepo { repo: owner.repo }));
+            } else if state.has_news() && (is_other_agents || !owner.has_same_repo(successor)) {
+                return Err(self.name_in_use(NameUser::OthersNews { repo: owner.repo }));
+            } else if lives && is_other_agents && owner.supervisor.is_running() {
+                return Err(self.name_in_use(NameUser::OtherAgent));
+            }
         }
-        let old_repo = Settings::load(observer.files())?.repo;
-        if old_repo != repo {
-            return Err(self.name_in_use(NameUser::OtherRepo { repo: old_repo }));
-        }
-        if state.worker_state() != WorkerState::Idle {
+        if !state.has_exited() && state.worker_state() != WorkerState::Idle {
             return Err(self.name_in_use(NameUser::BusyWorker {
                 doing: text::shorten(&state.doing(), 100),
             }));

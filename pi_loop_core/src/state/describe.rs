@@ -2,7 +2,7 @@
 
 use super::State;
 use super::capability::Capability;
-use super::life::{ApiKey, Compaction, Phase};
+use super::life::{ApiKey, Phase};
 use crate::model::outcome::WorkerState;
 
 impl State {
@@ -45,7 +45,7 @@ impl State {
             "it has no key"
         } else if !self.has_taken_first_message() {
             "starting"
-        } else if self.life.compaction == Compaction::Running {
+        } else if self.is_compacting() {
             "compacting"
         } else if self.is_working() {
             self.doing_in_turn()

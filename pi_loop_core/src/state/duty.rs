@@ -1,7 +1,7 @@
 //! What the keeper owes a session next.
 
 use super::capability::Capability;
-use super::life::Phase;
+use super::life::{Compaction, Phase};
 use super::notice::Need;
 use super::record::{Origin, RecordId};
 use super::tree::{Actor, Stage};
@@ -33,7 +33,7 @@ pub(crate) enum When {
     Note,
     /// It goes between two model requests of the running turn.
     Step,
-    /// It does not go yet: the running turn must be aborted first.
+    /// It does not go yet: the running turn or compaction must be aborted first.
     Interrupt,
 }
 
@@ -110,7 +110,12 @@ impl State {
     }
 
     fn offer_between_turns(&self) -> Option<Offer> {
-        self.offer_first(When::Note, |queued| queued.origin == Origin::Note)
+        let ends_compaction = |queued: &QueuedMessage| {
+            self.is_urgent(queued)
+                && matches!(self.life.compaction, Compaction::Running(began) if began < queued.id)
+        };
+        self.offer_first(When::Interrupt, ends_compaction)
+            .or_else(|| self.offer_first(When::Note, |queued| queued.origin == Origin::Note))
             .or_else(|| self.offer_first(When::Idle, |queued| self.is_urgent(queued)))
             .or_else(|| self.offer_first(When::Idle, |_| true))
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::record::RecordId;
+use super::repeats::Repeats;
 use crate::model::terminal::Terminal;
 
 /// One process of the worker, from its launch or resume to its death.
@@ -18,6 +19,8 @@ pub(crate) struct Life {
     pub trust: Trust,
     pub key: ApiKey,
     pub compaction: Compaction,
+    /// For how many seconds the agent itself waits on a silent provider.
+    pub patience: Option<u64>,
     /// The title of the dialog that is open.
     pub dialog: Option<String>,
     /// The record that says why the worker will never be ready.
@@ -72,12 +75,15 @@ pub(crate) enum ApiKey {
 pub(crate) enum Compaction {
     #[default]
     NotRunning,
-    Running,
+    /// This record began it.
+    Running(RecordId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum StopReason {
-    /// The supervisor asked for it, or gave up on the start.
+    /// The session's own supervisor asked for it, or gave up on the start.
+    ByOwner,
+    /// Someone else asked for it.
     Asked,
     /// It makes room for another process, so its death is no news.
     Replaced,
@@ -101,6 +107,8 @@ pub(crate) struct Turn {
     pub repeats: Repeats,
     /// The heartbeat after which a silence was last reported.
     pub stalled_at: Option<u64>,
+    /// The last reply ended at the model's output limit.
+    pub is_cut_off: bool,
     pub end: Option<TurnEnd>,
 }
 
@@ -114,11 +122,4 @@ pub(crate) enum TurnEnd {
 pub(crate) struct ToolCall {
     pub id: String,
     pub description: String,
-}
-
-/// The digest of the last tool call and its result, and how many times running it came.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Repeats {
-    pub digest: String,
-    pub count: u32,
 }

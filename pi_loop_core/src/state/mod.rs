@@ -8,8 +8,11 @@
 //! | `tree.rs` | Who may have changed the tree? |
 //! | `wake.rs` | Should the supervisor wake, and with which outcome? |
 //! | `duty.rs` | What does the keeper owe next? |
+//! | `advice.rs` | What should the supervisor do next? |
+//! | `repeats.rs` | Does the worker go round in circles? |
 //! | `describe.rs` | What is the worker doing? |
 
+mod advice;
 pub(crate) mod capability;
 mod describe;
 pub(crate) mod duty;
@@ -17,6 +20,7 @@ mod fold;
 pub(crate) mod life;
 pub(crate) mod notice;
 pub(crate) mod record;
+mod repeats;
 #[cfg(test)]
 mod tests;
 pub(crate) mod tree;
@@ -26,10 +30,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::capability::{Capabilities, Capability};
-use self::life::{FirstMessage, Life, Phase, Turn, TurnEnd};
-use self::notice::{Notice, VerdictFor};
+use self::life::{Compaction, FirstMessage, Life, Phase, StopReason, Turn, TurnEnd};
+use self::notice::{Notice, NoticeKind, VerdictFor};
 use self::record::{FileStamp, Origin, RecordId};
 use self::tree::TreeState;
+use crate::model::advice::Advice;
 use crate::model::message::Delivery;
 use crate::model::name::SessionName;
 use crate::model::report::Usage;
@@ -46,12 +51,17 @@ pub(crate) struct State {
     pub life: Life,
     /// What the agent needs in order to resume the worker.
     pub conversation: Option<String>,
+    /// A person has begun another conversation than the one that had the brief.
+    pub is_brief_abandoned: bool,
+    pub model: Option<String>,
     pub turn: Turn,
     pub round: Round,
     /// An unread notice may belong to the round before. Older rounds are read from the journal.
     pub previous_round: Round,
     /// The usage of all rounds.
     pub usage: Usage,
+    /// The usage of the earlier runs under this name.
+    pub earlier_usage: Usage,
     /// The messages that the worker has not got yet, oldest first.
     pub queue: Vec<QueuedMessage>,
     pub tree: TreeState,
@@ -62,6 +72,12 @@ pub(crate) struct State {
     pub earlier: Vec<Notice>,
     /// The records of violations that no report has shown yet.
     pub violations: Vec<RecordId>,
+    /// The records of what a person has typed that no report has shown yet.
+    pub typed: Vec<RecordId>,
+    /// The last report's advice, until something makes it stale.
+    pub standing_advice: Option<Advice>,
+    /// The latest record that made the advice before it stale.
+    pub advice_stale_at: RecordId,
     /// The records of failed duties that no report has shown yet.
     pub failures: Vec<RecordId>,
     /// The `summary.md` that was last shown.
@@ -151,6 +167,25 @@ impl State {
         self.queue
             .iter()
             .any(|queued| queued.origin != Origin::Note)
+    }
+
+    pub fn is_compacting(&self) -> bool {
+        self.life.compaction != Compaction::NotRunning
+    }
+
+    /// Whether anything is unread, other than a death that the session's own supervisor has asked for.
+    pub fn has_news(&self) -> bool {
+        let is_known = |notice: &Notice| {
+            notice.kind == NoticeKind::Exited && self.life.stop == Some(StopReason::ByOwner)
+        };
+        !self.unread.iter().all(is_known)
+    }
+
+    /// The usage of this run and of those before it.
+    pub fn total_usage(&self) -> Usage {
+        let mut total = self.earlier_usage;
+        total += self.usage;
+        total
     }
 
     pub fn has_unread_ping(&self) -> bool {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::capability::Capabilities;
+use crate::model::advice::Advice;
 use crate::model::blob::Blob;
 use crate::model::change::{Author, Change, Uncovered};
 use crate::model::message::{Delivery, TEXT_LIMIT};
@@ -39,6 +40,9 @@ pub(crate) enum Record {
     Launched {
         capabilities: Capabilities,
         task: String,
+        /// What the earlier runs under this name have used.
+        #[serde(default)]
+        earlier_usage: Usage,
     },
     /// A terminal was opened for a launch or a resume.
     Starting {
@@ -59,6 +63,9 @@ pub(crate) enum Record {
     Stopping {
         replacing: bool,
         cause: Option<String>,
+        /// The session's own supervisor asked for it, and so needs no telling.
+        #[serde(default)]
+        by_owner: bool,
     },
     /// These processes had outlived their keeper, and were ended.
     Swept {
@@ -126,6 +133,18 @@ pub(crate) enum Record {
     /// The worker can take messages. `conversation` is whatever its agent needs in order to resume it.
     Ready {
         conversation: Option<String>,
+        /// For how many seconds the agent itself waits on a silent provider.
+        #[serde(default)]
+        patience: Option<u64>,
+    },
+    /// The worker uses this model from now on. The name has the provider before a `/`.
+    Model {
+        name: String,
+    },
+    /// The model that the worker is to use has no key in any of these variables, so it will take no message.
+    NoKey {
+        model: Option<String>,
+        variables: Vec<String>,
     },
     /// The worker runs, but will never be ready.
     Unusable {
@@ -167,6 +186,13 @@ pub(crate) enum Record {
     Replied {
         text: String,
         error: Option<String>,
+        usage: Usage,
+        /// The reply ended at the model's output limit.
+        #[serde(default)]
+        cut_off: bool,
+    },
+    /// Something else than a reply has used tokens, such as a tool or a compaction.
+    Used {
         usage: Usage,
     },
     /// A compaction of the conversation has begun or is `done`.
@@ -217,6 +243,8 @@ pub(crate) enum Record {
         through: RecordId,
         summary: Option<FileStamp>,
         changes_through: Option<RecordId>,
+        #[serde(default)]
+        advice: Option<Advice>,
     },
     /// A watcher chose not to wake for what is unread.
     Skipped {
@@ -370,7 +398,7 @@ impl Record {
     /// The words of a record that a message, a notice or a violation points to. Other records have none.
     pub fn into_text(self) -> String {
         match self {
-            Record::Sent { text, .. } => text,
+            Record::Sent { text, .. } | Record::Typed { text } => text,
             Record::Ping { message, .. } => message,
             Record::Rejected { reason, .. } | Record::Unusable { reason } => reason,
             Record::Dialog { title } => title,

@@ -7,7 +7,10 @@ use super::capability::Capability;
 use super::notice::{Notice, NoticeKind};
 use crate::model::outcome::{Outcome, Stall};
 
-const MODEL_SILENCE: Duration = Duration::from_mins(3);
+/// The least time for which a provider may be silent. An agent that waits longer raises it.
+const MODEL_SILENCE: Duration = Duration::from_mins(5);
+/// With this much more, the agent gives up and tries again before anyone is woken.
+const RETRY_MARGIN: Duration = Duration::from_secs(30);
 const COMMAND_SILENCE: Duration = Duration::from_mins(10);
 
 impl State {
@@ -46,11 +49,18 @@ impl State {
     /// The stall that silence would be now, and after how long. `limit` stands in for both defaults. Returns
     /// `None` where silence means nothing.
     pub fn possible_stall(&self, limit: Option<Duration>) -> Option<(Stall, Duration)> {
-        if !self.is_working() || !self.has(Capability::Heartbeat) || self.life.dialog.is_some() {
+        if !(self.is_working() || self.is_compacting())
+            || !self.has(Capability::Heartbeat)
+            || self.life.dialog.is_some()
+        {
             return None;
         }
         let (stall, usual_limit) = if self.turn.calls.is_empty() {
-            (Stall::Model, MODEL_SILENCE)
+            let agents_own = Duration::from_secs(self.life.patience.unwrap_or(0));
+            (
+                Stall::Model,
+                MODEL_SILENCE.max(agents_own).saturating_add(RETRY_MARGIN),
+            )
         } else {
             (Stall::Command, COMMAND_SILENCE)
         };

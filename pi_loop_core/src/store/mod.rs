@@ -12,6 +12,8 @@ pub(crate) mod helper_copy;
 pub(crate) mod journal;
 mod journal_reader;
 pub(crate) mod keeper_sign;
+pub(crate) mod owner;
+pub(crate) mod retired;
 pub(crate) mod session_files;
 pub(crate) mod settings;
 pub(crate) mod shared_copies;

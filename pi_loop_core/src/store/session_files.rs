@@ -6,7 +6,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::shared_folder::{Condition, FILES_OF_A_RUN, SharedFolder};
 use super::state_dir::{self, StateDir};
-use super::{format1, helper_copy, read_format, shared_copies, write_format};
+use super::{format1, helper_copy, read_format, retired, shared_copies, write_format};
 use crate::model::error::{Error, FolderProblem, Result};
 use crate::model::name::SessionName;
 use crate::sys::files::{self, FolderIdentity};
@@ -35,6 +35,8 @@ pub(crate) enum LockKind {
     Keeper,
     /// Shared by the watchers that are waiting.
     Watchers,
+    /// Held while finding out whether any watcher waits.
+    WatchersProbe,
     /// Held while the snapshots are read or written.
     Snapshots,
     /// Held while the death of a keeper that left no record is written down.
@@ -200,6 +202,7 @@ impl SessionFiles {
             LockKind::Launch => "launch.lock",
             LockKind::Keeper => "keeper.lock",
             LockKind::Watchers => "watchers.lock",
+            LockKind::WatchersProbe => "watchers-probe.lock",
             LockKind::Snapshots => "snapshots.lock",
             LockKind::Recovery => "recovery.lock",
             LockKind::Checks => "checks.lock",
@@ -210,6 +213,13 @@ impl SessionFiles {
     /// Whether someone holds this lock exclusively.
     pub fn is_held(&self, kind: LockKind) -> Result<bool> {
         Ok(Lock::is_held(&self.lock(kind))?)
+    }
+
+    pub fn is_watched(&self) -> Result<bool> {
+        Ok(Lock::has_any_holder(
+            &self.lock(LockKind::Watchers),
+            &self.lock(LockKind::WatchersProbe),
+        )?)
     }
 
     /// Whether a keeper lives, or a launch, a resume or a stop is under way.
@@ -376,6 +386,7 @@ impl SessionFiles {
             .private
             .with_file_name(format!(".purged-{:x}", fastrand::u64(..)));
         files::move_all(&self.private, &doomed)?;
+        retired::remove(&self.dir);
         files::remove(&doomed)?;
         if let Some(folder_of_root) = self.private.parent() {
             let _ = fs::remove_dir(folder_of_root);

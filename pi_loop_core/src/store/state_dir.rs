@@ -55,7 +55,7 @@ impl StateRoot {
     }
 
     /// The folder of the store that holds this root's sessions, such as `tmp-e9671acd244849c5`.
-    fn folder_in_store(&self) -> Utf8PathBuf {
+    pub(super) fn folder_in_store(&self) -> Utf8PathBuf {
         // A root that is reached through a link is the same root.
         let real = files::resolve(&self.path);
         let label: String = real

@@ -55,9 +55,12 @@ impl Lock {
         Ok(Lock::attempt(path, fs2::FileExt::try_lock_shared)?.is_none())
     }
 
-    /// Whether anyone holds the lock, even as a shared one.
-    pub fn has_any_holder(path: &Utf8Path) -> IoResult<bool> {
-        Ok(Lock::exclusive_if_free(path)?.is_none())
+    /// Whether anyone holds the lock, even as a shared one. The probe is an exclusive lock, and two probes would take
+    /// each other for a holder. So they take turns, by the lock at `turns`.
+    pub fn has_any_holder(path: &Utf8Path, turns: &Utf8Path) -> IoResult<bool> {
+        let _turn = Lock::exclusive(turns)?;
+        let is_held = Lock::exclusive_if_free(path)?.is_none();
+        Ok(is_held)
     }
 
     fn take(path: &Utf8Path, lock: fn(&File) -> io::Result<()>) -> IoResult<Lock> {
@@ -83,5 +86,24 @@ impl Drop for Lock {
     // Closing the file is not enough: a child that another thread is just starting shares it.
     fn drop(&mut self) {
         let _ = fs2::FileExt::unlock(&self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_do_not_take_each_other_for_a_holder() {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = Utf8Path::from_path(folder.path()).unwrap();
+        let probe = || Lock::has_any_holder(&folder.join("lock"), &folder.join("turns")).unwrap();
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| assert!(!(0..5000).any(|_| probe())));
+            }
+        });
+        let _held = Lock::shared(&folder.join("lock")).unwrap();
+        assert!(probe());
     }
 }

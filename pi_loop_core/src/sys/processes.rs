@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 use waitpid_any::WaitHandle;
 
 static AWAITED_CHILDREN: Mutex<BTreeSet<u32>> = Mutex::new(BTreeSet::new());
@@ -76,21 +76,51 @@ pub(crate) fn child_of(parent: u32) -> Option<u32> {
     Some(child.pid().as_u32())
 }
 
-/// The program and the arguments of the process that started this one.
-pub(crate) fn parents_command() -> Vec<String> {
-    let parent = sysinfo::Pid::from_u32(std::os::unix::process::parent_id());
-    let Ok(mut system) = System::new() else {
-        return Vec::new();
+/// Whether the list of processes has the ids that our signals go by. It does not in a PID namespace that has kept
+/// the `/proc` of the one around it.
+pub(crate) fn is_listing_ours() -> bool {
+    let Ok(status) = std::fs::read_to_string("/proc/self/status") else {
+        return !cfg!(target_os = "linux");
     };
-    let wanted = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[parent]), true, wanted);
-    let words = system
-        .process(parent)
-        .map(|process| process.cmd())
-        .unwrap_or_default();
-    words
-        .iter()
-        .map(|word| word.to_string_lossy().into_owned())
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    ids.is_none_or(|ids| ids.split_whitespace().count() == 1)
+}
+
+fn inspect<T>(pid: u32, read: impl FnOnce(&Process) -> T) -> Option<T> {
+    let pid = sysinfo::Pid::from_u32(pid);
+    let mut system = System::new().ok().filter(|_| is_listing_ours())?;
+    let wanted = ProcessRefreshKind::nothing()
+        .without_tasks()
+        .with_cmd(UpdateKind::Always);
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, wanted);
+    system
+        .process(pid)
+        .filter(|process| process.status() != ProcessStatus::Zombie)
+        .map(read)
+}
+
+/// The program and the arguments of a process. They are empty if it cannot be seen.
+pub(crate) fn command_of(pid: u32) -> Vec<String> {
+    let words = |process: &Process| {
+        process
+            .cmd()
+            .iter()
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect()
+    };
+    inspect(pid, words).unwrap_or_default()
+}
+
+/// The second at which a process started. With its id, that tells it from any other.
+pub(crate) fn start_time(pid: u32) -> Option<u64> {
+    inspect(pid, Process::start_time)
+}
+
+/// This process, its parent, and so on.
+pub(crate) fn own_ancestry() -> Vec<u32> {
+    let parent_of = |pid: &u32| Some(inspect(*pid, Process::parent)??.as_u32());
+    std::iter::successors(Some(std::process::id()), parent_of)
+        .take(1000)
         .collect()
 }
 

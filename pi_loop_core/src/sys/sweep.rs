@@ -105,7 +105,7 @@ impl Sweep {
             .without_tasks()
             .with_cmd(UpdateKind::Always)
             .with_environ(environment);
-        let Ok(mut system) = System::new() else {
+        let Some(mut system) = System::new().ok().filter(|_| processes::is_listing_ours()) else {
             return CommandLines::new();
         };
         let awaited = processes::awaited_children();

@@ -53,8 +53,8 @@ pub trait Multiplexer: Send + Sync {
         Ok(())
     }
 
-    /// Ends the terminal, which hangs up on its leader. One that is gone is no error. Its name is then free,
-    /// unless a person has opened more terminals under it.
+    /// Ends the terminal, which hangs up on its leader. One that is gone is no error. Its name is then free.
+    /// Terminals that a person has opened beside it stay.
     fn end(&self, terminal: &Terminal) -> Result<()>;
 }
 

@@ -20,6 +20,10 @@ pub enum Reply {
     Fail(u16, &'static str),
     /// Streams this many words, with this pause before each.
     Trickle(u32, Duration),
+    /// Ends at the output limit, after these words.
+    CutOff(&'static str),
+    /// Sends this many comments, with this pause before each, and then a word.
+    KeepAlive(u32, Duration),
     /// Sends nothing until the gate opens.
     After(Gate, Box<Reply>),
 }
@@ -246,10 +250,18 @@ fn tool_calls(calls: &[Reply], id: &str) -> Value {
 }
 
 fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
+    if let Reply::KeepAlive(count, pause) = reply {
+        for _ in 0..count {
+            thread::sleep(pause);
+            stream.write_all(b": keep-alive\n\n")?;
+        }
+    }
     let mut send = |chunk: Value| stream.write_all(format!("data: {chunk}\n\n").as_bytes());
     let delta = |delta: Value| json!({ "choices": [{ "index": 0, "delta": delta }] });
     match &reply {
         Reply::Say(text) => send(delta(json!({ "content": text })))?,
+        Reply::CutOff(text) => send(delta(json!({ "content": text })))?,
+        Reply::KeepAlive(..) => send(delta(json!({ "content": "Awake." })))?,
         Reply::Call(..) => send(delta(tool_calls(std::slice::from_ref(&reply), id)))?,
         Reply::Calls(calls) => send(delta(tool_calls(calls, id)))?,
         Reply::Trickle(words, pause) => (0..*words).try_for_each(|_| {
@@ -258,10 +270,10 @@ fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
         })?,
         Reply::Fail(..) | Reply::After(..) => unreachable!(),
     }
-    let reason = if matches!(reply, Reply::Call(..) | Reply::Calls(_)) {
-        "tool_calls"
-    } else {
-        "stop"
+    let reason = match reply {
+        Reply::Call(..) | Reply::Calls(_) => "tool_calls",
+        Reply::CutOff(_) => "length",
+        _ => "stop",
     };
     let usage = json!({ "prompt_tokens": 900, "completion_tokens": 100 });
     send(

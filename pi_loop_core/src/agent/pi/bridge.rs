@@ -19,7 +19,11 @@ use crate::state::record::{Record, RecordId};
 use crate::sys::fifo::LineReceiver;
 use crate::sys::{files, program};
 
-const SOURCE: &str = include_str!("bridge.ts");
+const SOURCES: [(&str, &str); 3] = [
+    ("bridge.ts", include_str!("bridge.ts")),
+    ("model.ts", include_str!("model.ts")),
+    ("prompt.ts", include_str!("prompt.ts")),
+];
 
 /// `Config` in `bridge.ts`.
 #[derive(Serialize)]
@@ -73,7 +77,9 @@ impl Bridge {
             guard: &files.links(),
         };
         files::save_json(&files.run_file("bridge.json"), &config)?;
-        files::replace(&files.run_file("bridge.ts"), SOURCE.as_bytes())?;
+        for (name, source) in SOURCES {
+            files::replace(&files.run_file(name), source.as_bytes())?;
+        }
         pi.arg("-e").arg(files.run_file("bridge.ts"));
         pi.env("PI_LOOP_BRIDGE", files.run_file("bridge.json"));
         Ok(Bridge {

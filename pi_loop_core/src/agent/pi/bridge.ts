@@ -6,6 +6,16 @@ import * as fs from "node:fs";
 import { dirname, resolve } from "node:path";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import * as host from "@earendil-works/pi-coding-agent";
+import {
+  faultOfModel,
+  listenToResponses,
+  type ModelFault,
+  nameOf,
+  type ProviderListener,
+  patienceOf,
+  settingsOf,
+} from "./model.ts";
+import { keepRulesInPrompt } from "./prompt.ts";
 
 interface Config {
   /** The FIFO that the keeper reads. */
@@ -26,14 +36,17 @@ interface Inbox {
 /** These have the shape of the records in `record.rs`. */
 type BridgeEvent =
   | { type: "heartbeat" | "untrusted" | "dialog_closed" }
-  | { type: "ready"; version: string; conversation: string | undefined }
+  | { type: "ready"; version: string; conversation: string | undefined; patience: number | undefined }
+  | { type: "model"; name: string }
+  | ModelFault
+  | { type: "used"; usage: Usage }
   | { type: "began"; message: number | undefined }
   | { type: "delivered"; message: number | undefined }
   | { type: "rejected"; message: number; keyless: boolean; reason: string }
   | { type: "typed"; text: string }
   | { type: "tool"; call: string; text: string; writes: Writes }
   | { type: "tool_done"; call: string; digest: string }
-  | { type: "replied"; text: string; error: string | null; usage: Usage }
+  | { type: "replied"; text: string; error: string | null; usage: Usage; cut_off: boolean }
   | { type: "compacting"; done: boolean }
   | { type: "dialog"; title: string }
   | { type: "settled"; aborted: boolean };
@@ -53,6 +66,10 @@ interface Memory {
   unsent: BridgeEvent[];
   /** The last message that needs no more handing over. */
   finishedMessage?: number;
+  /** Whether pi has the model that it is meant to have. No message goes to any other. */
+  model: "unchecked" | "right" | "wrong";
+  /** Who is told of data from the provider. */
+  provider?: ProviderListener;
 }
 
 /** A message that pi has been given, and that the conversation does not hold yet. */
@@ -113,6 +130,10 @@ function writesOf(tool: string, path: unknown, cwd: string): Writes {
   return ONE_FILE_TOOLS.includes(tool) && isPlainPath ? { path: resolve(cwd, path) } : "anything";
 }
 
+function usageOf(usage: { totalTokens: number; cost: { total: number } }): Usage {
+  return { tokens: usage.totalTokens || null, cost: usage.cost.total || null };
+}
+
 function quoted(word: string): string {
   return `'${word.replaceAll("'", "'\\''")}'`;
 }
@@ -124,8 +145,9 @@ function hasKey(ctx: ExtensionContext): boolean {
 export default function bridge(pi: ExtensionAPI): void {
   const config: Config = JSON.parse(fs.readFileSync(process.env.PI_LOOP_BRIDGE ?? "", "utf8"));
   const shared = globalThis as { piLoop?: Memory };
-  shared.piLoop ??= { events: openFifo(config.events), unsent: [] };
-  const memory = shared.piLoop;
+  const memory = shared.piLoop ?? { events: openFifo(config.events), unsent: [], model: "unchecked" };
+  if (!shared.piLoop) listenToResponses(() => memory.provider);
+  shared.piLoop = memory;
 
   /** The name and arguments of each running tool call, by its id. */
   const calls = new Map<string, string>();
@@ -138,6 +160,12 @@ export default function bridge(pi: ExtensionAPI): void {
   let heldTurnEnd: NodeJS.Timeout | undefined;
   let lastHeartbeat = 0;
   let hasCommandPrefix = false;
+  /** How many of the conversation's entries have had their usage counted. */
+  let countedEntries = 0;
+  let isCompacting = false;
+  /** The compaction that we interrupted would begin again before the message that it was interrupted for. */
+  let skipsNextCompaction = false;
+  const loadedAt = performance.now();
   let stopWatchingInbox = (): void => {};
 
   function flush(): void {
@@ -193,10 +221,50 @@ export default function bridge(pi: ExtensionAPI): void {
     else finishHandingOver();
   }
 
+  /** Another extension may still be about to register the model's provider, so a fault must last a moment. */
+  function checkModel(ctx: ExtensionContext): void {
+    const fault = faultOfModel(ctx);
+    if (fault === undefined) {
+      memory.model = "right";
+    } else if (performance.now() - loadedAt > PATIENCE_WITHOUT_KEY_MS) {
+      memory.model = "wrong";
+      void fault().then(send);
+    }
+  }
+
+  function followModel(model: ExtensionContext["model"]): void {
+    memory.provider = { origin: attempt(() => new URL(model?.baseUrl ?? "").origin), onData: sendHeartbeat };
+    if (model) send({ type: "model", name: nameOf(model) });
+  }
+
+  /** A reply's usage comes with the reply. This is all the rest: tools, compactions and whatever extensions add. */
+  function sendOtherUsage(ctx: ExtensionContext): void {
+    const entries = ctx.sessionManager.getEntries();
+    for (const entry of entries.slice(countedEntries)) {
+      const spender = entry.type === "message" ? entry.message : entry;
+      const isReply = "role" in spender && spender.role === "assistant";
+      if (!isReply && "usage" in spender && spender.usage)
+        send({ type: "used", usage: usageOf(spender.usage) });
+    }
+    countedEntries = entries.length;
+  }
+
+  function endCompaction(ctx: ExtensionContext): void {
+    isCompacting = false;
+    attempt(() => sendOtherUsage(ctx));
+    send({ type: "compacting", done: true });
+  }
+
   /** Does what the inbox offers, if this is the moment for it. */
   function takeOffer(ctx: ExtensionContext, moment: "any" | "between requests"): void {
     if (handed) checkForDroppedMessage(ctx, handed);
-    const offer = readInbox()?.offer;
+    if (memory.model === "unchecked") checkModel(ctx);
+    const offer = memory.model === "right" ? readInbox()?.offer : undefined;
+    if (offer?.when === "interrupt" && isCompacting && !skipsNextCompaction) {
+      skipsNextCompaction = true;
+      turnThatWeAborted = turn;
+      ctx.abort();
+    }
     if (handed || !offer || offer.id === memory.finishedMessage) return;
     const { id, when, text } = offer;
     const isIdle = ctx.isIdle() && turn === undefined;
@@ -248,7 +316,9 @@ export default function bridge(pi: ExtensionAPI): void {
   });
 
   pi.on("session_start", (_event, ctx) => {
-    hasCommandPrefix = Boolean(attempt(() => host.SettingsManager.create(ctx.cwd).getShellCommandPrefix()));
+    const settings = attempt(() => settingsOf(ctx));
+    hasCommandPrefix = Boolean(settings?.getShellCommandPrefix());
+    countedEntries = ctx.sessionManager.getEntries().length;
     const look = (): void => attempt(() => takeOffer(ctx, "any"));
     // File events are only a hint. The timer is for when there are none, and for the end of a compaction.
     const watcher = attempt(() => fs.watch(dirname(config.inbox), look).on("error", () => {}));
@@ -257,8 +327,17 @@ export default function bridge(pi: ExtensionAPI): void {
       watcher?.close();
       clearInterval(timer);
     };
-    send({ type: "ready", version: host.VERSION, conversation: ctx.sessionManager.getSessionFile() });
+    attempt(() => followModel(ctx.model));
+    const patience = attempt(() => patienceOf(ctx));
+    send({
+      type: "ready",
+      version: host.VERSION,
+      conversation: ctx.sessionManager.getSessionFile(),
+      patience,
+    });
   });
+
+  pi.on("model_select", ({ model }) => followModel(model));
 
   pi.on("session_shutdown", (event) => {
     stopWatchingInbox();
@@ -274,14 +353,14 @@ export default function bridge(pi: ExtensionAPI): void {
     send({ type: "typed", text: event.text });
   });
 
-  // In the system prompt, the rules survive a compaction.
-  pi.on("before_agent_start", (event) => ({ systemPrompt: `${event.systemPrompt}\n\n${config.rules}` }));
+  keepRulesInPrompt(pi, config.rules);
 
   pi.on("agent_start", () => {
     if (heldTurnEnd) endTurn(true);
     // A retry starts the agent again within one turn.
     if (turn !== undefined) return;
     turn = randomUUID();
+    skipsNextCompaction = false;
     send({ type: "began", message: handed?.id });
   });
 
@@ -303,7 +382,8 @@ export default function bridge(pi: ExtensionAPI): void {
         type: "replied",
         text: textOf(message.content),
         error: message.stopReason === "error" ? (message.errorMessage ?? "unknown error") : null,
-        usage: { tokens: message.usage.totalTokens || null, cost: message.usage.cost.total || null },
+        usage: usageOf(message.usage),
+        cut_off: message.stopReason === "length",
       });
     }
   });
@@ -335,6 +415,7 @@ export default function bridge(pi: ExtensionAPI): void {
 
   pi.on("turn_end", async ({ message }, ctx) => {
     const hasFailed = message.role === "assistant" && ["error", "aborted"].includes(message.stopReason);
+    attempt(() => sendOtherUsage(ctx));
     if (hasFailed) return;
     // The calls' changes go on record before the model thinks, so that nobody else's are taken for them.
     await awaitKeeper(ctx, ({ cleared }) => cleared.every((id) => calls.has(id)));
@@ -343,7 +424,8 @@ export default function bridge(pi: ExtensionAPI): void {
     if (!ctx.signal?.aborted) attempt(() => takeOffer(ctx, "between requests"));
   });
 
-  pi.on("agent_settled", (event) => {
+  pi.on("agent_settled", (event, ctx) => {
+    attempt(() => sendOtherUsage(ctx));
     // pi 1.0 does not say whether it was aborted.
     const aborted = event.aborted ?? lastReplyWasAborted;
     // pi also aborts its turn when it quits, and says that it quits only afterwards.
@@ -351,9 +433,16 @@ export default function bridge(pi: ExtensionAPI): void {
     else endTurn(aborted);
   });
 
-  pi.on("session_before_compact", () => send({ type: "compacting", done: false }));
-  pi.on("session_compact", () => send({ type: "compacting", done: true }));
-  pi.on("session_compact_failed", () => send({ type: "compacting", done: true }));
+  pi.on("session_before_compact", ({ reason }) => {
+    if (skipsNextCompaction && reason === "threshold") return { cancel: true };
+    skipsNextCompaction = false;
+    isCompacting = true;
+    send({ type: "compacting", done: false });
+    return undefined;
+  });
+  pi.on("session_compact", (_event, ctx) => endCompaction(ctx));
+  pi.on("session_compact_failed", (_event, ctx) => endCompaction(ctx));
+  pi.on("session_tree", (_event, ctx) => attempt(() => sendOtherUsage(ctx)));
   pi.on("ui_prompt_start", (event) => send({ type: "dialog", title: event.title ?? event.kind }));
   pi.on("ui_prompt_end", () => send({ type: "dialog_closed" }));
 }

@@ -23,7 +23,7 @@ pub(super) fn is_empty(captured: &str, cursor_row: u16) -> bool {
     let is_dialog = rows
         .iter()
         .skip(row_below.into())
-        .any(|row| row.to_lowercase().contains("cancel"));
+        .any(|row| offers_to_cancel(row));
 
     let first_column = text_of(cursor_row).starts_with(['❯', '›']).into();
     let cells = (first_column..u16::MAX).map_while(|column| screen.cell(cursor_row, column));
@@ -34,6 +34,23 @@ pub(super) fn is_empty(captured: &str, cursor_row: u16) -> bool {
     let is_placeholder = letters.len() > 1 && letters[1..].iter().all(|cell| cell.dim());
 
     (is_between_rules || is_marked) && !is_dialog && (letters.is_empty() || is_placeholder)
+}
+
+/// A dialog names the key that cancels it, as in "Esc to cancel". The word alone may be in any status line.
+fn offers_to_cancel(row: &str) -> bool {
+    let row = row.to_lowercase();
+    let words: Vec<&str> = row
+        .split_whitespace()
+        .filter(|word| *word != "to")
+        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()))
+        .collect();
+    let is_key = |word: &str| {
+        word.split('/')
+            .all(|key| ["esc", "escape"].contains(&key) || key.starts_with("ctrl+"))
+    };
+    words
+        .windows(2)
+        .any(|pair| is_key(pair[0]) && pair[1] == "cancel")
 }
 
 /// Draws the text on a terminal that is large enough for no line to wrap or scroll.
@@ -66,6 +83,12 @@ mod tests {
             ),
             (boxed("\x1b[7m \x1b[0m", "/repo"), true),
             ("\n› \x1b[2mAsk anything\x1b[0m\n\n".into(), true),
+            (
+                boxed("", "~/app (fix/cancel-order) · cancel · esc-cancel"),
+                true,
+            ),
+            (boxed("", "Enter to confirm · Esc to cancel"), false),
+            (boxed("", "enter select  escape/ctrl+c cancel"), false),
             (boxed("❯ draft", ""), false),
             (boxed("❯ \x1b[7mx", ""), false),
             (boxed("❯ \x1b[38;2;2;2;2mdraft", ""), false),

@@ -17,7 +17,7 @@ use crate::model::terminal::Terminal;
 use crate::state::record::Record;
 use crate::store::session_files::SessionFiles;
 use crate::sys::deadline::Deadline;
-use crate::sys::{files, program, text};
+use crate::sys::{files, processes, program, text};
 use crate::terminal::tmux::{Pane, Tmux};
 
 /// The programs that a supervisor is known to run in.
@@ -36,10 +36,14 @@ pub(crate) struct PinnedPane {
 impl PinnedPane {
     /// The pane that this process runs in.
     pub fn of_this_process() -> Result<PinnedPane> {
-        let id = env::var("TMUX_PANE").map_err(|_| Error::CallbackNeedsTmux)?;
+        env::var("TMUX_PANE").map_err(|_| Error::CallbackNeedsTmux)?;
+        // The variable may be another pane's, as it is in the daemon that runs the commands of every Codex.
+        let ancestry = processes::own_ancestry();
         let pane = Tmux::default()
-            .pane_named(&id)?
-            .ok_or(Error::CallbackNeedsTmux)?;
+            .all_panes()?
+            .into_iter()
+            .find(|pane| ancestry.contains(&pane.terminal().pid));
+        let pane = pane.ok_or(Error::CallbackPaneNotOurs)?;
         let target = pane
             .run("display -p -t {pane} '#S:#I.#P'")?
             .ok_or(Error::CallbackNeedsTmux)?;

@@ -186,7 +186,7 @@ fn judge_git(
 
 /// The runner may be a script, so that its name is among the arguments of an interpreter.
 fn is_run_by_hook_runner() -> bool {
-    let words = processes::parents_command();
+    let words = processes::command_of(std::os::unix::process::parent_id());
     let mut names = words
         .iter()
         .filter(|word| !word.starts_with('-'))

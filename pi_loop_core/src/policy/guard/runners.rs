@@ -28,6 +28,11 @@ pub(super) fn inner_command<'a>(
     program: &str,
     arguments: &'a [String],
 ) -> Option<(&'a str, &'a [String])> {
+    if let ("yarn", [first, _name, rest @ ..]) = (program, after_options(arguments))
+        && first == "workspace"
+    {
+        return Some(("yarn", rest));
+    }
     RUNNERS.split(", ").find_map(|runner| {
         let mut words = runner.split(' ');
         if words.next() != Some(program) {
@@ -82,6 +87,7 @@ mod tests {
             ("npm exec aws-cdk -- deploy", "cdk deploy"),
             ("pnpm --filter web dlx wrangler deploy", "wrangler deploy"),
             ("yarn wrangler deploy", "wrangler deploy"),
+            ("yarn workspace web publish", "yarn publish"),
             ("uvx twine==6.0 upload", "twine upload"),
         ] {
             let words = shlex::split(command).unwrap();

@@ -26,7 +26,7 @@ pub(super) fn open_scratch_space(mounts: &mut Mounts, variables: &Variables) {
         }
         set_all(mounts, caches, variables, Access::Writable);
     }
-    set_all(mounts, places::CACHE_LOCKS, variables, Access::Writable);
+    set_all(mounts, places::EXISTING_CACHES, variables, Access::Writable);
 }
 
 /// Hides every login and socket but the home of the agent that has one of `own_names`.

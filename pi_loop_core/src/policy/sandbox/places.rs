@@ -38,8 +38,9 @@ pub(super) const CACHES: &[(&str, &str)] = &[
     ("sccache", "$SCCACHE_DIR"),
 ];
 
-/// Writable too, and never made by us. With these, cargo takes turns with the cargo outside.
-pub(super) const CACHE_LOCKS: &str = "$CARGO_HOME/.package-cache $CARGO_HOME/.package-cache-mutate";
+/// Writable too, and never made by us: the locks by which cargo takes turns with the cargo outside, and root's Yarn cache.
+pub(super) const EXISTING_CACHES: &str =
+    "$CARGO_HOME/.package-cache $CARGO_HOME/.package-cache-mutate /usr/local/share/.cache/yarn";
 
 /// Read-only, though they are in a folder that is writable or hidden.
 pub(super) const READ_ONLY: &str = "$GRADLE_USER_HOME/gradle.properties $GRADLE_USER_HOME/init.d \

@@ -61,15 +61,15 @@ texts_of!(Violation, texts: [what], others: [blocked]);
 texts_of!(
     Report,
     texts: [
-        doing, pings, earlier, summary, message, screen, changes, others, ignored, uncovered, checks,
+        doing, pings, earlier, typed, summary, message, screen, changes, others, ignored, uncovered, checks,
         violations, failures, notes
     ],
-    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, usage, worktree, sandbox]
+    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, usage, model, repo, worktree, sandbox, next]
 );
 texts_of!(
     Status,
     texts: [doing, task, checks, failures],
-    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, usage]
+    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, model, usage, next]
 );
 
 impl HasTexts for Uncovered {
@@ -134,6 +134,9 @@ impl HasTexts for Record {
             | Record::Overdue
             | Record::FolderRestored
             | Record::Ready { .. }
+            | Record::NoKey { .. }
+            | Record::Model { .. }
+            | Record::Used { .. }
             | Record::Untrusted
             | Record::Began { .. }
             | Record::Delivered { .. }

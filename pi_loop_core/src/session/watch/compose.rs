@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::tree_news::{Freshness, TreeNews};
+use crate::model::advice::Advice;
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Violation};
@@ -68,7 +69,7 @@ pub(super) fn report(
             .flat_map(|settings| notes_on_tree(journal, settings)),
     );
 
-    let report = Report {
+    let mut report = Report {
         session: journal.files().name().clone(),
         outcome,
         round: (round.number > 0).then_some(round.number),
@@ -78,6 +79,11 @@ pub(super) fn report(
         plain: !state.has(Capability::Turns),
         pings: pings(journal, &state.unread)?,
         earlier: earlier(journal, &state.earlier)?,
+        typed: state
+            .typed
+            .iter()
+            .map(|id| journal.text(*id))
+            .collect::<Result<_>>()?,
         summary: summary.text,
         message: last_words(journal, state)?.or(death.failure),
         screen: if outcome == Outcome::Exited {
@@ -88,6 +94,7 @@ pub(super) fn report(
         exit: death.exit,
         stopped: state.has_exited() && state.is_stopping(),
         interrupted: outcome == Outcome::Idle && state.was_interrupted(),
+        cut_off: outcome == Outcome::Idle && state.turn.is_cut_off,
         changes,
         others,
         ignored,
@@ -96,6 +103,8 @@ pub(super) fn report(
         violations: violations(journal, state)?,
         failures,
         usage: round.usage,
+        model: state.model.clone(),
+        repo: settings.as_ref().map(|settings| settings.repo.clone()),
         sandbox: settings
             .as_ref()
             .is_some_and(|settings| settings.sandbox.is_some()),
@@ -103,13 +112,17 @@ pub(super) fn report(
             .and_then(|settings| settings.worktree)
             .map(|worktree| worktree.path),
         notes,
+        next: Advice::Watch,
     };
+    report.next = state.advice_after(&report);
+    let advice = Some(report.next).filter(|advice| *advice != Advice::Watch);
     Ok((
         secrets.mask(report),
         Record::Read {
             through: journal.offset(),
             summary: summary.stamp,
             changes_through: tree.through,
+            advice,
         },
     ))
 }

@@ -1,6 +1,7 @@
 //! Sleeping until one of several sessions has something to tell.
 
 pub(super) mod compose;
+mod discovery;
 mod tree_news;
 mod watched;
 
@@ -8,8 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use self::discovery::{Discovery, Search};
 use self::watched::Watched;
 use super::{Session, status};
+use crate::model::caller::Caller;
 use crate::model::choices::Limits;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Outcome;
@@ -44,7 +47,7 @@ pub struct Watcher {
     /// The named sessions that are not watched yet.
     named: Vec<Session>,
     /// Set if every session under a root is to be watched.
-    everything_under: Option<(StateRoot, Arc<dyn Multiplexer>)>,
+    discovery: Option<Discovery>,
     watched: Vec<Watched>,
     limits: Limits,
     fallback: Limits,
@@ -99,6 +102,9 @@ impl Wake {
             if journal.is_current() {
                 marked?;
             }
+            if journal.state().has_exited() {
+                let _ = watched.session.retire_if_over();
+            }
         }
         Ok(self.reports)
     }
@@ -109,7 +115,7 @@ impl Watcher {
     pub fn new(sessions: impl IntoIterator<Item = Session>) -> Self {
         Watcher {
             named: sessions.into_iter().collect(),
-            everything_under: None,
+            discovery: None,
             watched: Vec::new(),
             limits: Limits::default(),
             fallback: Limits::default(),
@@ -121,12 +127,25 @@ impl Watcher {
     }
 
     /// Watches every session under `root`, also those that are launched while it waits. One that cannot be read
-    /// at all is left out.
+    /// at all is left out, and so is one that has ended and was reported.
     pub fn any(root: impl Into<StateRoot>, mux: impl Multiplexer + 'static) -> Self {
         Watcher {
-            everything_under: Some((root.into(), Arc::new(mux))),
+            discovery: Some(Discovery {
+                root: root.into(),
+                mux: Arc::new(mux),
+                caller: None,
+            }),
             ..Watcher::new([])
         }
+    }
+
+    /// Has a watcher of [`any`](Self::any) session leave out those that are not `caller`'s.
+    #[must_use]
+    pub fn only_of(mut self, caller: Caller) -> Self {
+        if let Some(discovery) = &mut self.discovery {
+            discovery.caller = Some(caller);
+        }
+        self
     }
 
     /// Limits that override those with which the sessions were launched.
@@ -172,31 +191,38 @@ impl Watcher {
         let start = Instant::now();
         let mut changed = Changed::everything();
         let mut next_full_look = start;
+        // The thorough search comes only when the quick one has found nothing to tell.
+        let mut search = if self.discovery.is_some() && !self.skip_unread {
+            Search::Quick
+        } else {
+            Search::Thorough
+        };
         loop {
             if self.is_cancelled.load(Ordering::SeqCst) {
                 return Err(Error::Cancelled);
             }
             // A full look also comes by the clock, or one busy session would keep the others from being seen.
             if changed.is_everything() || Instant::now() >= next_full_look {
-                self.admit_new_sessions()?;
+                self.admit_new_sessions(search)?;
                 changed = Changed::everything();
                 next_full_look = Instant::now() + self.dir_watcher.recheck();
             }
             let look_again_in = self.look_at(&changed)?;
             next_full_look = next_full_look.min(Instant::now() + look_again_in);
-            if self.watched.is_empty() {
-                return Err(self.no_sessions());
-            }
 
             let time_left = self.timeout().saturating_sub(start.elapsed());
             if self.watched.iter().any(Watched::should_wake) {
                 return self.wake(Watched::should_wake, Outcome::Timeout);
+            } else if search == Search::Quick {
+                search = Search::Thorough;
+                changed = Changed::everything();
+                continue;
             } else if !self
                 .watched
                 .iter()
                 .any(|watched| watched.observer.is_alive())
             {
-                return self.wake(|_| true, Outcome::Exited);
+                return self.wake_with_nobody_left();
             } else if time_left.is_zero() {
                 return self.wake(|watched| watched.observer.is_alive(), Outcome::Timeout);
             }
@@ -211,29 +237,19 @@ impl Watcher {
         self.watched.iter().any(|watched| watched.dir() == dir)
     }
 
-    fn admit_new_sessions(&mut self) -> Result<()> {
+    fn admit_new_sessions(&mut self, search: Search) -> Result<()> {
         for session in std::mem::take(&mut self.named) {
             if !self.is_watched(session.dir()) {
                 self.watched
                     .push(Watched::open(&session, self.skip_unread)?);
             }
         }
-        if let Some((root, mux)) = &self.everything_under {
-            let mut unreadable = None;
-            for session in Session::list_where(root, mux, |dir| !self.is_watched(dir))? {
-                match Watched::open(&session, self.skip_unread) {
-                    Ok(watched) => self.watched.push(watched),
-                    Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
-                        unreadable = Some(error)
-                    }
-                    // It was purged just now.
-                    Err(Error::UnknownSession { .. } | Error::Deleted { .. }) => {}
-                    Err(error) => return Err(error),
-                }
-            }
-            if let Some(error) = unreadable.filter(|_| self.watched.is_empty()) {
-                return Err(error);
-            }
+        if let Some(discovery) = &self.discovery {
+            // A launch or an instruction may have made a session someone else's.
+            self.watched
+                .retain(|watched| discovery.wants(&watched.session));
+            let found = discovery.find(&self.watched, search, self.skip_unread)?;
+            self.watched.extend(found);
         }
         self.skip_unread = false;
         Ok(())
@@ -253,35 +269,34 @@ impl Watcher {
             match watched.look(&mut self.dir_watcher, stall_limit) {
                 Ok(again) => look_again_in = look_again_in.min(again),
                 // Among all sessions, one that is purged after its end is no loss.
-                Err(Error::Deleted { .. }) if self.everything_under.is_some() && was_ending => {
+                Err(Error::Deleted { .. }) if self.discovery.is_some() && was_ending => {
                     left_out.push(watched.dir().clone());
                 }
-                Err(Error::Damaged { .. }) if self.everything_under.is_some() => {
+                Err(Error::Damaged { .. }) if self.discovery.is_some() => {
                     left_out.push(watched.dir().clone())
                 }
                 Err(error) => return Err(error),
             }
         }
+        let is_wanted = |watched: &Watched| {
+            // This is asked just before a report, because that would be read in the owner's place.
+            !watched.should_wake()
+                || self
+                    .discovery
+                    .as_ref()
+                    .is_none_or(|discovery| discovery.wants(&watched.session))
+        };
         self.watched
-            .retain(|watched| !left_out.contains(watched.dir()));
+            .retain(|watched| !left_out.contains(watched.dir()) && is_wanted(watched));
         Ok(look_again_in.min(self.dir_watcher.recheck()))
     }
 
-    fn no_sessions(&self) -> Error {
-        let root = self
-            .everything_under
-            .as_ref()
-            .map(|(root, _)| root.path().to_owned());
-        Error::NoSessions {
-            root: root.unwrap_or_default(),
-        }
-    }
-
-    /// The shortest time limit of any session.
+    /// The shortest time limit of any session that lives.
     fn timeout(&self) -> Duration {
         let limits = self
             .watched
             .iter()
+            .filter(|watched| watched.observer.is_alive())
             .map(|watched| self.limits.or(watched.limits).or(self.fallback));
         let timeouts = limits.map(|limits| limits.timeout.unwrap_or(USUAL_TIMEOUT));
         timeouts
@@ -298,6 +313,22 @@ impl Watcher {
                 .filter_map(|watched| status::of(&watched.observer.journal).ok());
             on_progress(&statuses.collect::<Vec<_>>());
         }
+    }
+
+    fn wake_with_nobody_left(mut self) -> Result<Wake> {
+        if self.watched.is_empty() {
+            let no_sessions = || Error::NoSessions {
+                root: Default::default(),
+            };
+            let mut last = self
+                .discovery
+                .as_ref()
+                .ok_or_else(no_sessions)?
+                .last_retired()?;
+            last.observer.look()?;
+            self.watched.push(last);
+        }
+        self.wake(|_| true, Outcome::Exited)
     }
 
     /// Reports on the chosen sessions, as `otherwise` where nothing is unread.

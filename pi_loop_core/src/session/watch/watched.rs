@@ -28,6 +28,7 @@ use crate::tree::authors::Evidence;
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Watched {
+    pub session: Session,
     pub observer: Observer,
     /// The limits that the session was launched with.
     pub limits: Limits,
@@ -54,6 +55,7 @@ impl Watched {
         Ok(Watched {
             limits: saved_limits(&observer),
             began: (Timestamp::now(), observer.journal.offset()),
+            session: session.clone(),
             observer,
             watching,
             death_watch: None,
@@ -64,8 +66,10 @@ impl Watched {
         self.observer.files().dir()
     }
 
+    /// The supervisor's own stop wakes nobody. It is told only when no watched worker is left.
     pub fn should_wake(&self) -> bool {
-        self.observer.journal.view().should_wake()
+        let view = self.observer.journal.view();
+        view.should_wake() && view.has_news()
     }
 
     pub fn state(&self) -> &State {
@@ -89,6 +93,7 @@ impl Watched {
         }
         if has_moved || was_launching {
             self.limits = saved_limits(&self.observer);
+            self.session.files()?;
         }
         if self.should_wake() {
             Secrets::load(self.observer.files())?;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::model::name::SessionName;
+use crate::model::report::Usage;
 use crate::model::terminal::Terminal;
 use crate::state::State;
 use crate::state::capability::{Capabilities, Capability};
@@ -19,7 +20,8 @@ pub(super) enum AfterDeath {
 }
 
 impl State {
-    pub(super) fn launch(&mut self, capabilities: &Capabilities, task: &str) {
+    pub(super) fn launch(&mut self, capabilities: &Capabilities, task: &str, earlier_usage: Usage) {
+        self.earlier_usage = earlier_usage;
         self.capabilities = capabilities.clone();
         self.task = Some(task.to_owned());
         if self.has(Capability::Format1Snapshots) {
@@ -61,7 +63,10 @@ impl State {
         }
     }
 
-    pub(super) fn become_ready(&mut self, conversation: Option<String>) {
+    pub(super) fn become_ready(&mut self, conversation: Option<String>, patience: Option<u64>) {
+        self.is_brief_abandoned |=
+            self.life.phase != Phase::Starting && conversation != self.conversation;
+        self.life.patience = patience;
         self.conversation = conversation;
         if self.life.phase == Phase::Starting {
             self.life.phase = Phase::Idle;

@@ -1,9 +1,10 @@
 //! Queueing messages and delivering them.
 
 use crate::model::message::Delivery;
-use crate::state::life::{FirstMessage, Repeats};
+use crate::state::life::FirstMessage;
 use crate::state::notice::NoticeKind;
 use crate::state::record::{Origin, RecordId};
+use crate::state::repeats::Repeats;
 use crate::state::{QueuedMessage, State};
 
 impl State {
@@ -16,6 +17,14 @@ impl State {
         }
         if message.origin != Origin::Note {
             self.take_instruction();
+        }
+        // The sender is about to wait for an answer that cannot come.
+        let is_dialog_unread = self
+            .unread
+            .iter()
+            .any(|notice| notice.kind == NoticeKind::Blocked);
+        if message.origin == Origin::Supervisor && self.life.dialog.is_some() && !is_dialog_unread {
+            self.notify(message.id, NoticeKind::Blocked, None);
         }
         if message.delivery == Delivery::Now {
             self.checks.due = None;

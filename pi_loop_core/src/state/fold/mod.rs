@@ -18,29 +18,43 @@ use super::notice::NoticeKind;
 use super::record::{Entry, Record, RecordId};
 use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
+use crate::model::advice::Advice;
 
 impl State {
     pub fn apply(&mut self, id: RecordId, entry: &Entry) {
         self.defer_snapshots_of_held_notices(id);
         self.dispatch(id, entry.time, &entry.record);
         self.follow_checks(id, entry.time);
+        if makes_advice_stale(&entry.record, self.standing_advice) {
+            self.standing_advice = None;
+            self.advice_stale_at = id;
+        }
     }
 
     fn dispatch(&mut self, id: RecordId, time: Timestamp, record: &Record) {
         match record {
-            Record::Launched { capabilities, task } => self.launch(capabilities, task),
+            Record::Launched {
+                capabilities,
+                task,
+                earlier_usage,
+            } => self.launch(capabilities, task, *earlier_usage),
             Record::Starting { terminal } => self.begin_life(terminal, time),
             Record::Adopted { terminal, logged } => self.adopt(terminal, *logged),
             Record::Shares { session } => self.add_neighbour(session),
             Record::Started => self.life.process = Process::Started,
-            Record::Ready { conversation } => self.become_ready(conversation.clone()),
-            Record::Unusable { .. } => self.life.unusable = Some(id),
+            Record::Ready {
+                conversation,
+                patience,
+            } => self.become_ready(conversation.clone(), *patience),
+            Record::Model { name } => self.model = Some(name.clone()),
+            Record::Unusable { .. } | Record::NoKey { .. } => self.life.unusable = Some(id),
             Record::Untrusted => self.life.trust = Trust::Withheld,
             Record::Stopping {
                 replacing: true, ..
             } => self.begin_stop(StopReason::Replaced),
+            Record::Stopping { by_owner: true, .. } => self.begin_stop(StopReason::ByOwner),
             Record::Stopping {
-                replacing: false, ..
+                by_owner: false, ..
             } => self.begin_stop(StopReason::Asked),
             Record::Exited(death) if death.at_once => self.die(id, time, AfterDeath::NothingRuns),
             Record::Exited(_) => self.die(id, time, AfterDeath::ChecksRun),
@@ -61,6 +75,7 @@ impl State {
             }
             Record::Typed { .. } => {
                 self.turn.typed = Some(id);
+                self.typed.push(id);
                 self.take_instruction();
             }
             Record::Began { message } => self.begin_turn(id, time, *message),
@@ -96,9 +111,11 @@ impl State {
                 error: None,
                 text,
                 usage,
-            } => self.take_reply(id, text, *usage),
-            Record::Compacting { done: false } => self.life.compaction = Compaction::Running,
-            Record::Compacting { done: true } => self.life.compaction = Compaction::NotRunning,
+                cut_off,
+            } => self.take_reply(id, text, *usage, *cut_off),
+            Record::Used { usage } => self.add_usage(*usage),
+            Record::Compacting { done: false } => self.life.compaction = Compaction::Running(id),
+            Record::Compacting { done: true } => self.end_compaction(),
             Record::Dialog { title } => {
                 self.life.dialog = Some(title.clone());
                 self.notify(id, NoticeKind::Blocked, Some(id));
@@ -131,7 +148,11 @@ impl State {
                 through,
                 summary,
                 changes_through,
+                advice,
             } => {
+                if self.advice_stale_at < *through {
+                    self.standing_advice = *advice;
+                }
                 self.mark_changes_reported(changes_through.unwrap_or_default());
                 self.mark_read(*through);
                 self.note_shown(*summary);
@@ -150,5 +171,28 @@ impl State {
             | Record::CalledBack { .. }
             | Record::FolderRestored => {}
         }
+    }
+}
+
+fn makes_advice_stale(record: &Record, advice: Option<Advice>) -> bool {
+    match record {
+        // These may be no more than the closing words after a ping.
+        Record::Replied { .. }
+        | Record::ToolDone { .. }
+        | Record::Settled { .. }
+        | Record::Compacting { .. } => {
+            matches!(advice, Some(Advice::Interrupt | Advice::Watch))
+        }
+        Record::Sent { .. }
+        | Record::Typed { .. }
+        | Record::Starting { .. }
+        | Record::Began { .. }
+        | Record::Tool { .. }
+        | Record::DialogClosed
+        | Record::Undone { .. }
+        | Record::Applied { .. }
+        | Record::Exited(_)
+        | Record::Lost => true,
+        _ => false,
     }
 }

@@ -83,6 +83,7 @@ impl State {
         self.unread.retain(|notice| notice.id >= through);
         self.earlier.retain(|notice| notice.id >= through);
         self.violations.retain(|id| *id >= through);
+        self.typed.retain(|id| *id >= through);
         self.failures.retain(|id| *id >= through);
     }
 

@@ -6,14 +6,11 @@ use crate::model::message::Delivery;
 use crate::model::outcome::Stall;
 use crate::model::report::Usage;
 use crate::state::capability::Capability;
-use crate::state::life::{ApiKey, Compaction, Phase, Repeats, ToolCall, Turn, TurnEnd};
+use crate::state::life::{ApiKey, Compaction, Phase, ToolCall, Turn, TurnEnd};
 use crate::state::notice::{NoticeKind, PingTiming, VerdictFor};
 use crate::state::record::{Origin, RecordId, Writes};
 use crate::state::tree::Actor;
 use crate::state::{PingFile, QueuedMessage, Round, State};
-
-/// The same call with the same result this many times running is a loop.
-const LOOP_REPEATS: u32 = 10;
 
 impl State {
     pub(super) fn begin_turn(&mut self, id: RecordId, time: Timestamp, message: Option<RecordId>) {
@@ -74,29 +71,35 @@ impl State {
         if self.turn.calls.is_empty() {
             self.stop_awaiting_calls();
         }
-        if self.turn.repeats.digest != digest {
-            self.turn.repeats = Repeats {
-                digest: digest.to_owned(),
-                count: 0,
-            };
-            self.withdraw(|kind| kind == NoticeKind::Stalled(Stall::Loop));
-        }
-        self.turn.repeats.count = self.turn.repeats.count.saturating_add(1);
-        if self.turn.repeats.count == LOOP_REPEATS {
-            self.notify(id, NoticeKind::Stalled(Stall::Loop), None);
+        self.turn.repeats.add(digest);
+        match self.turn.repeats.calls_in_loop {
+            0 => self.withdraw(|kind| kind == NoticeKind::Stalled(Stall::Loop)),
+            1 => self.notify(id, NoticeKind::Stalled(Stall::Loop), None),
+            _ => {}
         }
     }
 
-    fn finish_request(&mut self, usage: Usage) {
-        self.make_progress();
+    pub(super) fn add_usage(&mut self, usage: Usage) {
         self.usage += usage;
         self.round.usage += usage;
     }
 
-    pub(super) fn take_reply(&mut self, id: RecordId, text: &str, usage: Usage) {
+    fn finish_request(&mut self, usage: Usage) {
+        self.make_progress();
+        self.add_usage(usage);
+    }
+
+    pub(super) fn end_compaction(&mut self) {
+        self.make_progress();
+        self.life.compaction = Compaction::NotRunning;
+    }
+
+    pub(super) fn take_reply(&mut self, id: RecordId, text: &str, usage: Usage, is_cut_off: bool) {
         self.finish_request(usage);
         self.turn.provider_error = None;
-        if !text.trim().is_empty() {
+        self.turn.is_cut_off = is_cut_off;
+        // The words before a reply that was cut off would pass for the last ones.
+        if is_cut_off || !text.trim().is_empty() {
             self.round.last_words = Some(id);
         }
     }
@@ -108,7 +111,7 @@ impl State {
     }
 
     pub(super) fn stall(&mut self, id: RecordId, stall: Stall, pulse: u64) {
-        if self.is_working() {
+        if self.is_working() || self.is_compacting() {
             self.turn.stalled_at = Some(pulse);
             self.notify(id, NoticeKind::Stalled(stall), None);
         }

@@ -20,6 +20,7 @@ pub struct Rules {
     not_in_a_snapshot: Vec<RecordId>,
     is_in_turn: bool,
     is_dead: bool,
+    has_dialog: bool,
     pub is_stopping: bool,
     is_replacing: bool,
     last_digest: Option<String>,
@@ -33,12 +34,21 @@ impl Rules {
             Record::Starting { .. } => {
                 self.alarms.clear();
                 self.is_dead = false;
+                self.has_dialog = false;
                 self.is_stopping = false;
                 self.is_replacing = false;
             }
             // An instruction supersedes what is unread, but no message revives the dead or closes a dialog.
             Record::Sent { .. } | Record::Typed { .. } => {
                 self.end_alarms(|outcome| !matches!(outcome, Outcome::Exited | Outcome::Blocked));
+                // Whoever sends into an open dialog hears of it again.
+                let is_dialog_unread = self
+                    .alarms
+                    .iter()
+                    .any(|(_, outcome)| *outcome == Outcome::Blocked);
+                if matches!(record, Record::Sent { .. }) && self.has_dialog && !is_dialog_unread {
+                    self.alarms.push((id, Outcome::Blocked));
+                }
             }
             // A fix that the state has taken is an instruction too, so a rejection becomes an earlier event.
             Record::Checked { .. } if view::is_queued(state, id) => {
@@ -69,8 +79,11 @@ impl Rules {
                 self.await_snapshot(id, state);
             }
             Record::Blocked { .. } => self.happened.push(id),
-            Record::Dialog { .. } => self.alarms.push((id, Outcome::Blocked)),
-            Record::DialogClosed => self.end_alarms(|outcome| outcome == Outcome::Blocked),
+            Record::Dialog { .. } => {
+                self.has_dialog = true;
+                self.alarms.push((id, Outcome::Blocked));
+            }
+            Record::DialogClosed => self.close_dialog(),
             Record::Stalled { stall, .. } if self.is_in_turn => {
                 self.alarms.push((id, Outcome::Stalled(*stall)));
             }
@@ -162,6 +175,11 @@ impl Rules {
         self.alarms.retain(|(_, outcome)| !is_over(*outcome));
     }
 
+    fn close_dialog(&mut self) {
+        self.has_dialog = false;
+        self.end_alarms(|outcome| outcome == Outcome::Blocked);
+    }
+
     fn end_silence(&mut self) {
         self.end_alarms(|outcome| {
             matches!(outcome, Outcome::Stalled(Stall::Model | Stall::Command))
@@ -196,7 +214,7 @@ impl Rules {
         }
         self.is_dead = true;
         self.end_turn(id, state);
-        self.end_alarms(|outcome| outcome == Outcome::Blocked);
+        self.close_dialog();
         if !self.is_replacing {
             self.happened.push(id);
             self.alarms.push((id, Outcome::Exited));

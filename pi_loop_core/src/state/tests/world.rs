@@ -77,6 +77,7 @@ impl World {
         world.record(Record::Launched {
             capabilities: mode.capabilities(),
             task: String::new(),
+            earlier_usage: Usage::default(),
         });
         world.start();
         world
@@ -109,6 +110,7 @@ impl World {
                     text: "words".into(),
                     error: fails.then(String::new),
                     usage: Usage::default(),
+                    cut_off: false,
                 });
                 self.owes_news |= fails;
             }
@@ -145,6 +147,7 @@ impl World {
                 self.record(Record::Stopping {
                     replacing,
                     cause: None,
+                    by_owner: false,
                 });
             }
             // A keeper that is told to go while it checks a dead worker's tree records a second exit.
@@ -171,6 +174,7 @@ impl World {
                         through,
                         summary: None,
                         changes_through: Some(through),
+                        advice: None,
                     });
                 }
             }
@@ -242,7 +246,10 @@ impl World {
         // A plain worker is started only with its first message, which is its argument.
         if !self.mode.plain {
             self.start_worker();
-            self.record(Record::Ready { conversation: None });
+            self.record(Record::Ready {
+                conversation: None,
+                patience: None,
+            });
         }
     }
 

@@ -1,6 +1,7 @@
 //! The tmux back end.
 
 mod command;
+mod open;
 mod pane;
 
 use std::env;
@@ -36,12 +37,6 @@ impl Default for Tmux {
     }
 }
 
-/// The user's global options that would harm a worker.
-struct HarmfulOptions {
-    has_manual_size: bool,
-    exits_unattached: bool,
-}
-
 impl Tmux {
     /// Uses the server at this socket, like `tmux -S`.
     #[must_use]
@@ -62,21 +57,6 @@ impl Tmux {
         self.deadline = Some(deadline);
         self
     }
-
-    fn harmful_options(&self, environment: &Variables) -> Result<HarmfulOptions> {
-        let mut call = Call::of(&[
-            &["start-server"],
-            &["show", "-gwv", "window-size"],
-            &["show", "-sv", "exit-unattached"],
-        ]);
-        call.environment = Some(environment);
-        let answer = self.run(&call)?.unwrap_or_default();
-        let says = |value| answer.lines().any(|line| line == value);
-        Ok(HarmfulOptions {
-            has_manual_size: says("manual"),
-            exits_unattached: says("on"),
-        })
-    }
 }
 
 impl Requirement {
@@ -89,7 +69,7 @@ impl Requirement {
 impl Multiplexer for Tmux {
     fn check(&self) -> Result<()> {
         let environment = environment_for_server(&env::vars_os().collect());
-        if self.harmful_options(&environment)?.exits_unattached {
+        if self.users_set_up(&environment)?.exits_unattached {
             return Err(Error::TmuxExitsUnattached);
         }
         Ok(())
@@ -101,54 +81,11 @@ impl Multiplexer for Tmux {
         command: &[String],
         environment: &Variables,
     ) -> Result<Terminal> {
-        let columns = Terminal::COLUMNS.to_string();
-        let rows = Terminal::ROWS.to_string();
-        let target = format!("={name}:");
-        let mut create = vec![
-            "new-session",
-            "-d",
-            "-s",
-            name.as_str(),
-            "-x",
-            &columns,
-            "-y",
-            &rows,
-        ];
-        create.extend(["-P", "-F", pane::FORMAT, "--"]);
-        if command.len() < 2 {
-            // A command of one word would go through the user's shell.
-            create.push("env");
-        }
-        create.extend(command.iter().map(String::as_str));
-        let mut call = Call::of(&[
-            &create,
-            &["set", "-t", &target, "destroy-unattached", "off"],
-            &["set", "-w", "-t", &target, "remain-on-exit", "off"],
-            &["resize-window", "-t", &target, "-x", &columns, "-y", &rows],
-            // With this, a person who attaches sees all of the window.
-            &["set", "-w", "-t", &target, "window-size", "latest"],
-        ]);
-        call.environment = Some(environment);
-
-        // With a global `window-size manual`, creating a detached session crashes the server.
-        let has_manual_size = self.harmful_options(environment)?.has_manual_size;
-        let back_to_manual = ["set", "-gw", "window-size", "manual"];
-        if has_manual_size {
-            call.commands
-                .insert(0, vec!["set", "-gw", "window-size", "latest"]);
-            call.commands.push(back_to_manual.to_vec());
-        }
-        let created = self.run(&call);
-        if has_manual_size && created.is_err() {
-            self.run(&Call::of(&[&back_to_manual]))?;
-        }
-        let pane = created?.and_then(|reply| Pane::parse(self, reply.lines().next()?));
-        pane.map(|pane| pane.terminal())
-            .ok_or_else(|| Error::program("tmux", "it did not name the new pane"))
+        self.open_terminal(name, command, environment)
     }
 
     fn find(&self, name: &SessionName) -> Result<Option<Terminal>> {
-        let panes = self.panes_of(&format!("={name}:"))?;
+        let panes = self.workers_in(&format!("={name}:"))?;
         Ok(panes
             .into_iter()
             .min_by_key(Pane::number)

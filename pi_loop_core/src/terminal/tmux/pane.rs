@@ -11,6 +11,8 @@ use crate::model::terminal::Terminal;
 
 pub(super) const FORMAT: &str = "#{pane_id} #{pane_pid} #{start_time} #{socket_path}";
 const STAMP: &str = "#{pane_id} #{pane_pid} #{start_time}";
+/// A session that we have made has the id of its worker's pane in this option.
+pub(super) const WORKER_OPTION: &str = "@pi-loop-worker";
 /// Printed before the output of commands that did run.
 const REACHED: &str = "reached";
 
@@ -54,8 +56,29 @@ impl Tmux {
         Ok(reply.lines().find_map(|line| Pane::parse(self, line)))
     }
 
-    pub(super) fn panes_of(&self, session: &str) -> Result<Vec<Pane>> {
-        let reply = self.ask(&[&["list-panes", "-s", "-t", session, "-F", FORMAT]])?;
+    pub(crate) fn all_panes(&self) -> Result<Vec<Pane>> {
+        let reply = self.ask(&[&["list-panes", "-a", "-F", FORMAT]])?;
+        Ok(reply
+            .lines()
+            .filter_map(|line| Pane::parse(self, line))
+            .collect())
+    }
+
+    /// The panes of a session, but for those that a person has opened beside a worker of ours.
+    pub(super) fn workers_in(&self, session: &str) -> Result<Vec<Pane>> {
+        let is_worker = format!(
+            "#{{||:#{{==:#{{{WORKER_OPTION}}},}},#{{==:#{{{WORKER_OPTION}}},#{{pane_id}}}}}}"
+        );
+        let reply = self.ask(&[&[
+            "list-panes",
+            "-s",
+            "-t",
+            session,
+            "-f",
+            &is_worker,
+            "-F",
+            FORMAT,
+        ]])?;
         Ok(reply
             .lines()
             .filter_map(|line| Pane::parse(self, line))

@@ -9,8 +9,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::time::SystemTime;
 
-use camino::{Utf8Component, Utf8Path, Utf8PathBuf};
+use camino::{Utf8Path, Utf8PathBuf};
 use rayon::prelude::*;
 
 use super::relocation::Relocation;
@@ -24,7 +25,10 @@ use crate::tree::{git, scan};
 /// A larger folder that no tool has made is taken for data, and is shared instead of copied.
 const MOST_DATA_TO_COPY: u64 = 1 << 30;
 
-/// Checks `links`, which are from the folder `repo`, and returns them from the top of the tree. One that is inside
+/// The time of this file is when the links were made.
+const MADE_MARK: &str = "links-made";
+
+/// Checks `links`, which are from the folder `repo` or else from the top, and returns them from the top of the tree. One that is inside
 /// another is left out.
 pub(crate) fn check(origin: &Repo, repo: &Utf8Path, links: &[Utf8PathBuf]) -> Result<Vec<String>> {
     let all: BTreeSet<Utf8PathBuf> = links
@@ -42,16 +46,19 @@ fn check_one(origin: &Repo, repo: &Utf8Path, link: &Utf8Path) -> Result<Utf8Path
         link: link.to_owned(),
         problem,
     };
-    let source: Utf8PathBuf = repo.join(link).components().collect();
-    let is_plain = |path: &&Utf8Path| {
-        path.components()
-            .all(|part| matches!(part, Utf8Component::Normal(_)))
-    };
+    let named = [repo.join(link), origin.top.join(link)]
+        .into_iter()
+        .find(|path| path.exists())
+        .unwrap_or(repo.join(link));
+    // The last name may itself be a link that leads out of the tree.
+    let (folder, name) = named
+        .parent()
+        .zip(named.file_name())
+        .ok_or_else(|| refuse(LinkProblem::Outside))?;
+    let source = files::resolve(folder).join(name);
     let inside = source
         .strip_prefix(&origin.top)
-        .ok()
-        .filter(is_plain)
-        .ok_or_else(|| refuse(LinkProblem::Outside))?;
+        .map_err(|_| refuse(LinkProblem::Outside))?;
     if !source.exists() {
         return Err(refuse(LinkProblem::Missing));
     }
@@ -130,6 +137,7 @@ pub(super) fn make(
         make_one().cannot("link", link)?;
     }
     files::make_folder(&worktree.cargo_target())?;
+    files::touch(&worktree.aside().join(MADE_MARK))?;
     if let Some(venv) = &worktree.outside_venv {
         copy_all(
             files::resolve(venv).as_ref(),
@@ -139,6 +147,51 @@ pub(super) fn make(
         .cannot("copy", venv)?;
     }
     Ok(())
+}
+
+/// The linked folders of installed packages that have changed in the worktree. No snapshot looks into those, and
+/// the checks have passed with what is there now.
+pub(crate) fn changed_installs(worktree: &Worktree) -> Vec<String> {
+    let Ok(made) = worktree
+        .aside()
+        .join(MADE_MARK)
+        .metadata()
+        .and_then(|mark| mark.modified())
+    else {
+        return Vec::new();
+    };
+    let has_changed = |link: &&String| {
+        let path = worktree.path.join(link).into_std_path_buf();
+        scan::is_cache(link.as_bytes(), &path, true)
+            && scan::may_be_needed(link.as_bytes(), &path)
+            && has_newer_file(&path, made)
+    };
+    worktree
+        .views
+        .iter()
+        .chain(&worktree.copies)
+        .filter(has_changed)
+        .cloned()
+        .collect()
+}
+
+/// Hidden folders and compiled Python change whenever a tool runs.
+fn has_newer_file(folder: &Path, time: SystemTime) -> bool {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| match entry.metadata() {
+            _ if entry.file_name().as_encoded_bytes().starts_with(b".")
+                || entry.file_name() == "__pycache__" =>
+            {
+                false
+            }
+            Ok(found) if found.is_dir() => has_newer_file(&entry.path(), time),
+            found => found
+                .and_then(|found| found.modified())
+                .is_ok_and(|modified| modified > time),
+        })
 }
 
 /// Files keep their times, by which tools tell what is up to date.

@@ -3,8 +3,8 @@
 //! The sandbox does that for all paths at once, by showing the worktree in the tree's place. Without it, each
 //! variable, link and installed script must be changed, or a check would pass on the user's code.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
@@ -18,6 +18,7 @@ use crate::sys::files;
 /// Installers write the project's path into the small text files that are right in these folders: scripts, and
 /// the files of an editable Python install.
 const INSTALLERS_FOLDERS: [&str; 3] = ["bin", ".bin", "site-packages"];
+const LONGEST_PATH: usize = 4096;
 const LARGEST_INSTALLED_SCRIPT: u64 = 1 << 20;
 
 /// Each old path with its new one. It is empty if there is nothing to change.
@@ -43,31 +44,24 @@ impl Relocation {
         Relocation(moves)
     }
 
-    /// `text` with the new path wherever an old one stands as a whole name, or as the start of a longer path.
+    /// `text` with the new path wherever an old one stands as a whole name, or as the start of a longer path. The
+    /// old one may be spelled with a link.
     pub fn of_text(&self, text: &[u8]) -> Vec<u8> {
-        let is_in_name = |byte: Option<&u8>| {
-            byte.is_some_and(|byte| {
-                byte.is_ascii_alphanumeric() || b"-_.".contains(byte) || !byte.is_ascii()
-            })
-        };
         let mut changed = Vec::new();
         let mut rest = text;
         while let Some((&first, others)) = rest.split_first() {
-            let starts_here = |(old, _): &&(Utf8PathBuf, _)| {
-                rest.strip_prefix(old.as_str().as_bytes())
-                    .is_some_and(|after| !is_in_name(after.first()))
-            };
             // An option may be joined to its path, as in `-I/src`.
             let follows_option = changed.len() >= 2 && changed[changed.len() - 2] == b'-';
-            match self
-                .0
-                .iter()
-                .find(starts_here)
-                .filter(|_| follows_option || !is_in_name(changed.last()))
+            let starts_path = first == b'/'
+                && others.first() != Some(&b'/')
+                && (follows_option || !is_in_name(changed.last()));
+            match (starts_path && !self.0.is_empty())
+                .then(|| self.old_path_at(rest))
+                .flatten()
             {
-                Some((old, new)) => {
+                Some((length, new)) => {
                     changed.extend(new.as_str().bytes());
-                    rest = &rest[old.as_str().len()..];
+                    rest = &rest[length..];
                 }
                 None => {
                     changed.push(first);
@@ -78,29 +72,33 @@ impl Relocation {
         changed
     }
 
-    /// Like [`Relocation::of_text`], for a variable's value. It also knows an old path that is spelled with a link.
-    pub fn of_value(&self, value: &OsStr) -> OsString {
-        let of_part = |part: &[u8]| {
-            let changed = self.of_text(part);
-            match part.to_str() {
-                Ok(path) if changed == part && path.starts_with('/') => self
-                    .of_real_path(path.as_ref())
-                    .map_or(changed, |moved| moved.into_string().into_bytes()),
-                _ => changed,
+    /// The length and the new place of the shortest old path that `text` starts with. A name may have spaces, so
+    /// each place where one could end is tried.
+    fn old_path_at(&self, text: &[u8]) -> Option<(usize, Utf8PathBuf)> {
+        let line = text[..text.len().min(LONGEST_PATH)].lines().next()?;
+        for end in (2..=line.len()).filter(|end| !is_in_name(line.get(*end))) {
+            let path = Utf8Path::new(line[..end].to_str().ok()?);
+            if path.exists() {
+                if let Some(new) = self.of_real_path(path) {
+                    return Some((end, new));
+                }
+            } else if line.get(end) == Some(&b'/') {
+                break;
             }
-        };
-        OsString::from_vec(bstr::join(
-            ":",
-            value.as_bytes().split_str(":").map(of_part),
-        ))
+        }
+        None
     }
 
     /// The new place of the file that `path` leads to, if it has one.
     pub fn of_real_path(&self, path: &Utf8Path) -> Option<Utf8PathBuf> {
         let real = files::resolve(path);
-        self.0
-            .iter()
-            .find_map(|(old, new)| Some(new.iter().chain(real.strip_prefix(old).ok()?).collect()))
+        self.0.iter().find_map(|(old, new)| {
+            Some(
+                new.iter()
+                    .chain(real.strip_prefix(files::resolve(old)).ok()?)
+                    .collect(),
+            )
+        })
     }
 
     /// Copies a file, or a link with its target changed.
@@ -137,17 +135,30 @@ impl Relocation {
     }
 }
 
+fn is_in_name(byte: Option<&u8>) -> bool {
+    byte.is_some_and(|byte| {
+        byte.is_ascii_alphanumeric() || b"-_.".contains(byte) || !byte.is_ascii()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn only_whole_paths_are_changed() {
-        let relocation = Relocation(vec![("/src/app".into(), "/src/app/w".into())]);
-        let text = "/src/app:/src/app/bin /src/app2 /src/app.git /my/src/app -I/src/app/h '/src/app' file:///src/app";
+    fn only_whole_paths_are_changed_however_they_are_spelled() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = files::resolve(Utf8Path::from_path(scratch.path()).unwrap());
+        fs::create_dir(top.join("my app")).unwrap();
+        symlink(top.join("my app"), top.join("link")).unwrap();
+        let relocation = Relocation(vec![(top.join("my app"), "/new".into())]);
+        let text = "@/my app:@/my app/bin @/my app2 @/my app.git /x@/my app -I@/link/h '@/link' file://@/my app";
         assert_eq!(
-            relocation.of_value(text.as_ref()),
-            "/src/app/w:/src/app/w/bin /src/app2 /src/app.git /my/src/app -I/src/app/w/h '/src/app/w' file:///src/app/w"
+            relocation
+                .of_text(text.replace('@', top.as_str()).as_bytes())
+                .as_bstr(),
+            &"/new:/new/bin @/my app2 @/my app.git /x@/my app -I/new/h '/new' file:///new"
+                .replace('@', top.as_str())
         );
     }
 }

@@ -1,0 +1,71 @@
+//! Whose a session is, and when it has nothing left for anyone.
+
+use super::Session;
+use crate::model::caller::Caller;
+use crate::model::error::Result;
+use crate::store::owner::Owner;
+use crate::store::retired;
+use crate::store::session_files::{LockKind, SessionFiles};
+use crate::sys::lock::Lock;
+
+impl Session {
+    /// A handle that acts for `caller`. Its verbs fail with [`Error::TakenOver`](crate::Error::TakenOver) if the
+    /// caller's session of this name was replaced by someone else's. An agent that sends or resumes becomes the
+    /// session's owner.
+    #[must_use]
+    pub fn for_caller(mut self, caller: Caller) -> Self {
+        self.caller = Some(caller);
+        self
+    }
+
+    /// Whether the session is `caller`'s, as [`Caller`] defines that. One that a script started is everyone's.
+    pub fn belongs_to(&self, caller: &Caller) -> bool {
+        SessionFiles::open(&self.dir)
+            .ok()
+            .and_then(|files| Owner::of(&files))
+            .is_none_or(|owner| owner.is(caller))
+    }
+
+    /// The session's files, unless they are not those that the caller means.
+    pub(super) fn files(&self) -> Result<SessionFiles> {
+        let files = SessionFiles::open(&self.dir)?;
+        Owner::require_not_displaced(&files, self.caller.as_ref())?;
+        Ok(files)
+    }
+
+    /// The answer to an instruction is for the agent that gave it.
+    pub(super) fn hand_to_caller(&self, files: &SessionFiles) -> Result<()> {
+        let Some(agent) = self.caller.as_ref().filter(|caller| caller.is_agent()) else {
+            return Ok(());
+        };
+        let _lock = Lock::exclusive(&files.lock(LockKind::State))?;
+        if let Some(before) = Owner::of(files) {
+            let mut owner = before.clone();
+            owner.supervisor.become_agent(agent);
+            if owner != before {
+                owner.save(files)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_callers_own(&self, files: &SessionFiles) -> bool {
+        self.caller
+            .as_ref()
+            .zip(Owner::of(files))
+            .is_none_or(|(caller, owner)| owner.is_exactly(caller))
+    }
+
+    /// Puts the session on the list of those that no watcher need open, if it belongs there.
+    pub(super) fn retire_if_over(&self) -> Result<bool> {
+        let stamps = retired::stamps(&self.dir);
+        let observer = self.observe()?;
+        let is_over = !observer.is_alive() && !observer.journal.state().has_news();
+        if is_over && observer.files().is_in_store() {
+            retired::add(&self.dir, &stamps);
+        } else {
+            retired::remove(&self.dir);
+        }
+        Ok(is_over)
+    }
+}

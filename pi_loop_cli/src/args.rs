@@ -86,19 +86,26 @@ pub enum Command {
     Undo(Undo),
     /// Run the session's checks now; exit 7 if one fails
     Check { session: SessionName },
-    /// Merge a worktree's changes into the repo, uncommitted
-    Apply { session: SessionName },
+    /// Merge a worktree's changes into the repo, uncommitted; exit 7 if a check fails there
+    Apply(Apply),
+    /// Merge the repo into a worktree, with conflict markers for the worker to solve
+    Sync { session: SessionName },
+    /// Stage the worker's changes for a commit, and none of your own
+    Stage {
+        session: SessionName,
+        /// Only these paths
+        #[arg(last = true, value_name = "PATH")]
+        paths: Vec<String>,
+    },
     /// Restart a dead or idle pi in its own conversation
     Resume(Resume),
-    /// End the worker and all that it started
-    Stop {
-        session: SessionName,
-        /// Also delete its state and its worktree
+    /// End workers and all that they started
+    Stop(Stop),
+    /// Remove ended sessions that hold nothing unread or unapplied, and find orphaned worktrees
+    Gc {
+        /// Only say what would be removed
         #[arg(long)]
-        purge: bool,
-        /// Purge even a worktree whose work was not applied
-        #[arg(long, requires = "purge")]
-        force: bool,
+        dry_run: bool,
     },
     /// Write the skill that teaches Claude Code the loop
     Init {
@@ -131,6 +138,9 @@ pub struct Launch {
     /// Run this shell command each time a turn settles
     #[arg(long = "check", value_name = "CMD")]
     pub checks: Vec<String>,
+    /// Count a change to these files as a failed check; written as in .gitignore
+    #[arg(long, value_name = "GLOB")]
+    pub protect: Vec<String>,
     /// Send a failed check back to the worker up to N times before waking anyone
     #[arg(long, value_name = "N")]
     pub fix: Option<u32>,
@@ -231,6 +241,9 @@ pub struct Send {
     /// Interrupt the running turn first
     #[arg(long)]
     pub now: bool,
+    /// Add this shell command to the checks
+    #[arg(long = "check", value_name = "CMD")]
+    pub checks: Vec<String>,
     #[command(flatten)]
     pub then: Then,
 }
@@ -270,7 +283,7 @@ pub struct Diff {
     /// [default: the latest that changed anything]
     #[arg(long, value_name = "N", conflicts_with = "all")]
     pub round: Option<u32>,
-    /// Every round, without the edits between them
+    /// All of the worker's changes that are still in the tree
     #[arg(long)]
     pub all: bool,
     /// Show what the checks and anyone else changed, in place of the worker's changes
@@ -298,5 +311,37 @@ pub struct Undo {
     pub redo: bool,
     /// Also take back changes that may be another worker's
     #[arg(long)]
+    pub force: bool,
+    /// Only these paths
+    #[arg(last = true, value_name = "PATH", conflicts_with = "redo")]
+    pub paths: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    pub session: SessionName,
+    /// Do not run the checks on the merged tree
+    #[arg(long)]
+    pub no_check: bool,
+    /// Keep your side of each conflict, because you have merged it by hand
+    #[arg(long)]
+    pub merged: bool,
+    /// Only these paths
+    #[arg(last = true, value_name = "PATH")]
+    pub paths: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    #[arg(value_name = "SESSION", required_unless_present = "all")]
+    pub sessions: Vec<SessionName>,
+    /// All of your own sessions
+    #[arg(long, conflicts_with = "sessions")]
+    pub all: bool,
+    /// Also delete its state and its worktree
+    #[arg(long)]
+    pub purge: bool,
+    /// Purge even a worktree whose work was not applied
+    #[arg(long, requires = "purge")]
     pub force: bool,
 }

@@ -34,6 +34,7 @@ pub struct Config {
     pub spare: Vec<String>,
     pub agents: Vec<String>,
     pub checks: Vec<String>,
+    pub protect: Vec<String>,
     pub links: Vec<Utf8PathBuf>,
     #[serde(deserialize_with = "duration::deserialize")]
     timeout: Option<Duration>,
@@ -58,6 +59,7 @@ pub struct SandboxConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct RepoConfig {
     pub checks: Option<Vec<String>>,
+    pub protect: Vec<String>,
     pub links: Option<Vec<Utf8PathBuf>>,
     #[serde(deserialize_with = "duration::deserialize")]
     timeout: Option<Duration>,

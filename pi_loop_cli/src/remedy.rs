@@ -40,7 +40,7 @@ pub fn explain_note(note: &LaunchNote) -> String {
 fn remedy_for(error: &Error) -> Option<String> {
     Some(match error {
         Error::FixWithoutCheck => "name one with `--check`".into(),
-        Error::NoChecks { .. } => "they are named at launch, with `--check`".into(),
+        Error::NoChecks { .. } => "name one with `--check`, at launch or with `send`".into(),
         Error::UnknownSession { .. } => "`pi-loop status` lists the sessions".into(),
         Error::NoSessions { .. } => {
             "launch one first. `--any --everyone` also takes those of other supervisors".into()
@@ -71,6 +71,8 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::WorkerBusy {
             will_rest: false, ..
         } => "stop it first".into(),
+        Error::LeftoverMarkers { .. } => "have the worker solve them first".into(),
+        Error::RestsOnUncommitted { .. } => "commit or stage your part first, stage these files by hand, or name the other paths after `--`".into(),
         Error::AlreadyUndone { .. } => "`--redo` takes that back".into(),
         Error::OtherBranch { branch, .. } => format!("switch to `{branch}`, then try again"),
         Error::OldWorker { name } => {

@@ -101,7 +101,9 @@ pub use crate::model::log_entry::{LogEntry, LogKind};
 pub use crate::model::message::{Behind, Delivery, Message, Obstacle, Receipt, Sent};
 pub use crate::model::name::SessionName;
 pub use crate::model::outcome::{Exit, Outcome, OutcomeKind, Stall, WorkerState};
-pub use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Usage, Violation};
+pub use crate::model::report::{
+    Before, Check, Duty, Earlier, Failure, Ping, Report, Usage, Violation,
+};
 pub use crate::model::requirement::Requirement;
 pub use crate::model::sandbox::{SandboxMode, SandboxProblem};
 pub use crate::model::start::{LaunchNote, StartFailure};
@@ -110,8 +112,10 @@ pub use crate::model::terminal::Terminal;
 pub use crate::ping::protocol::PingProtocol;
 pub use crate::policy::sandbox::trial::try_sandbox;
 pub use crate::session::Session;
+pub use crate::session::apply::ApplyOptions;
 pub use crate::session::builder::SessionBuilder;
 pub use crate::session::diff::{Diff, DiffOptions, Rounds};
+pub use crate::session::tidy::KeptFor;
 pub use crate::session::undo::UndoOptions;
 pub use crate::session::watch::{Canceller, Wake, Watcher};
 pub use crate::store::state_dir::{StateDir, StateRoot};

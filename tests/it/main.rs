@@ -4,11 +4,13 @@
 mod accounting;
 mod accounting_model;
 mod callback;
+mod check_reports;
 mod checks;
 mod claude;
 mod faults;
 mod guard;
 mod keeper;
+mod landing;
 mod launch;
 mod layout;
 mod library;

@@ -39,7 +39,7 @@ fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
     let rig = Rig::new();
     let sound = rig.ok("pi-loop doctor");
     assert!(
-        sound.matches("ok ").count() == 7 && !sound.contains(KEY),
+        sound.matches("ok ").count() == 8 && !sound.contains(KEY),
         "{sound}"
     );
     assert_eq!(rig.ok("ls ../state"), "");

@@ -1,7 +1,9 @@
 //! `doctor`: tries each thing that a launch needs, and says how to mend what fails.
 
 use std::env;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::DirEntry;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
@@ -42,6 +44,7 @@ pub fn doctor() -> Result<u8> {
             "root",
             root.and_then(|root| Ok(format!("{root}, with the store at {}", store?))),
         ),
+        ("disk", Ok(disk_in_use(&config))),
     ];
     for (subject, finding) in &findings {
         let (mark, text) = match finding {
@@ -59,6 +62,30 @@ fn check_tmux(config: &Config) -> Finding {
     let version = Requirement::tmux().check()?;
     config.tmux().check()?;
     Ok(version)
+}
+
+fn disk_in_use(config: &Config) -> String {
+    let megabytes = |folder: &Utf8Path| size_on_disk(folder.as_std_path()) as f64 / 1e6;
+    let worktrees = config.worktrees().map_or(0.0, |folder| megabytes(&folder));
+    format!(
+        "{:.1} MB in the store and {worktrees:.1} MB in worktrees; `pi-loop gc` frees what has ended",
+        megabytes(config.root().store())
+    )
+}
+
+/// A file with several names counts for a share under each.
+fn size_on_disk(folder: &Path) -> u64 {
+    let size = |entry: DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => size_on_disk(&entry.path()),
+        found => found.map_or(0, |found| found.blocks() * 512 / found.nlink().max(1)),
+    };
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(size)
+        .sum()
 }
 
 fn check_sandbox(config: &Config) -> Finding {

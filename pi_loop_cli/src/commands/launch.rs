@@ -85,6 +85,16 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
     for check in first_given(&args.checks, repo.checks.as_deref(), &config.checks) {
         builder = builder.check(check);
     }
+    for pattern in args.protect.iter().chain(&repo.protect) {
+        builder = builder.protect(pattern);
+    }
+    // The user's own patterns are for every launch, and must not fail one outside git.
+    let folder = args.repo.canonicalize_utf8().unwrap_or_default();
+    if folder.ancestors().any(|above| above.join(".git").exists()) {
+        for pattern in &config.protect {
+            builder = builder.protect(pattern);
+        }
+    }
     for link in first_given(&args.links, repo.links.as_deref(), &config.links) {
         builder = builder.link(link);
     }

@@ -3,9 +3,11 @@
 mod doctor;
 mod init;
 mod inspect;
+mod land;
 mod launch;
 mod review;
 mod steer;
+mod tidy;
 mod watch;
 
 use std::ffi::OsString;
@@ -28,22 +30,16 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Watch(args) => watch::watch(&config()?, args)?,
         Command::Send(args) => steer::send(&config()?, args)?,
         Command::Resume(args) => steer::resume(&config()?, args)?,
-        Command::Stop {
-            session,
-            purge: false,
-            ..
-        } => steer::stop(&config()?.open(session)?)?,
-        Command::Stop {
-            session,
-            purge: true,
-            force,
-        } => steer::purge(&config()?.open(session)?, force)?,
+        Command::Stop(args) => tidy::stop(&config()?, args)?,
+        Command::Gc { dry_run } => tidy::gc(&config()?, dry_run)?,
         Command::Status { session, json } => inspect::status(&config()?, session, json)?,
         Command::Log(args) => inspect::log(&config()?, args)?,
         Command::Diff(args) => review::diff(&config()?, args)?,
         Command::Undo(args) => review::undo(&config()?, args)?,
         Command::Check { session } => review::check(&config()?.open(session)?)?,
-        Command::Apply { session } => review::apply(&config()?.open(session)?)?,
+        Command::Apply(args) => land::apply(&config()?, args)?,
+        Command::Sync { session } => land::sync(&config()?.open(session)?)?,
+        Command::Stage { session, paths } => land::stage(&config()?.open(session)?, paths)?,
         Command::Init { user, force } => init::init(user, force)?,
         Command::Doctor => doctor::doctor()?,
         Command::Completions { shell } => completions(shell)?,

@@ -1,4 +1,4 @@
-//! `diff`, `undo`, `check` and `apply`.
+//! `diff`, `undo` and `check`.
 
 use std::io::{self, IsTerminal};
 
@@ -25,14 +25,7 @@ pub fn diff(config: &Config, args: Diff) -> Result<u8> {
     options.others = args.others;
     options.exact = args.exact;
     options.for_terminal = io::stdout().is_terminal();
-    if !args.paths.is_empty() {
-        let repo = session.status()?.repo;
-        options.paths = args
-            .paths
-            .into_iter()
-            .map(|path| from_here(&path, repo.as_deref()).unwrap_or(path))
-            .collect();
-    }
+    options.paths = paths_from_here(&session, args.paths)?;
     let diff = session.diff_with(rounds, &options)?;
 
     if options.for_terminal {
@@ -67,10 +60,17 @@ pub fn undo(config: &Config, args: Undo) -> Result<u8> {
         let mut options = UndoOptions::default();
         options.round = args.round;
         options.force = args.force.into();
+        options.paths = paths_from_here(&session, args.paths.clone())?;
         session.undo_with(options)?
     };
     let name = session.name();
-    let done = if args.redo { "redone" } else { "undone" };
+    let done = if args.redo {
+        "redone"
+    } else if args.paths.is_empty() {
+        "undone"
+    } else {
+        "undone in part"
+    };
     let title = match merged.round {
         Some(round) => format!("{name} round {round} {done}"),
         None => format!("{name} has an earlier run's undo taken back"),
@@ -95,18 +95,6 @@ pub fn undo(config: &Config, args: Undo) -> Result<u8> {
     Ok(0)
 }
 
-pub fn apply(session: &Session) -> Result<u8> {
-    let merged = session.apply()?;
-    let done = if merged.is_empty() {
-        "has nothing to apply"
-    } else {
-        "applied, uncommitted"
-    };
-    let page = merge_page(format!("{} {done}", session.name()), &merged);
-    output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
-    Ok(0)
-}
-
 pub fn check(session: &Session) -> Result<u8> {
     let checks = session.check()?;
     let has_passed = checks.iter().all(|check| check.passed == Some(true));
@@ -115,7 +103,7 @@ pub fn check(session: &Session) -> Result<u8> {
         session.name(),
         if has_passed { "passed" } else { "failed" }
     ));
-    render::checks(&mut page, &checks, "not run");
+    render::checks(&mut page, &checks, "not run", 0);
     output::line(&render::fit(
         &[page],
         render::ROOM_ON_FAILURE,
@@ -124,22 +112,37 @@ pub fn check(session: &Session) -> Result<u8> {
     Ok(if has_passed { 0 } else { exit::CHECKS_FAILED })
 }
 
-fn merge_page(title: String, merged: &Merged) -> Page {
+pub(super) fn merge_page(title: String, merged: &Merged) -> Page {
     let mut page = Page::new(title);
     render::changes(
         &mut page,
         Some(&merged.changes),
-        &[],
+        &merged.others,
         &merged.ignored,
         &merged.uncovered,
     );
     page
 }
 
+pub(super) fn paths_from_here(session: &Session, paths: Vec<String>) -> Result<Vec<String>> {
+    if paths.is_empty() {
+        return Ok(paths);
+    }
+    let repo = session.status()?.repo;
+    Ok(paths
+        .into_iter()
+        .map(|path| from_here(&path, repo.as_deref()).unwrap_or(path))
+        .collect())
+}
+
 /// Like git, takes a path from the current folder if it exists there and that is in the repo. Any other path is
 /// read as reports print it, from the top.
 fn from_here(path: &str, repo: Option<&Utf8Path>) -> Option<String> {
-    let absolute = camino::absolute_utf8(path).ok()?;
+    let named = camino::absolute_utf8(path).ok()?;
+    let absolute = match named.parent().zip(named.file_name()) {
+        Some((folder, name)) => folder.canonicalize_utf8().ok()?.join(name),
+        None => named.canonicalize_utf8().ok()?,
+    };
     let top = repo?
         .ancestors()
         .find(|folder| folder.join(".git").exists())?;

@@ -1,15 +1,15 @@
-//! `send`, `resume` and `stop`: telling a worker that has been launched what to do.
+//! `send` and `resume`: telling a worker that has been launched what to do.
 
 use std::io;
 
-use pi_loop_core::{Delivery, Message, Receipt, Session};
+use pi_loop_core::{Delivery, Message, Receipt};
 use serde_json::json;
 
 use super::watch;
 use crate::args::{Resume, Send};
 use crate::config::Config;
 use crate::exit::Result;
-use crate::output::{self, GOOD, styled};
+use crate::output::{GOOD, styled};
 use crate::render::{self, Page};
 use crate::text::one_line;
 
@@ -22,7 +22,11 @@ pub fn send(config: &Config, args: Send) -> Result<u8> {
         Delivery::Steer
     };
     let session = config.open(args.session)?;
-    let sent = session.send(read_message(&args.text)?.as_str(), delivery)?;
+    let message = read_message(&args.text)?;
+    for check in &args.checks {
+        session.add_check(check)?;
+    }
+    let sent = session.send(message.as_str(), delivery)?;
     let mut page = Page::new(match &sent.receipt {
         Receipt::Delivered => "delivered".into(),
         Receipt::Typed => "typed; delivery is unconfirmed".into(),
@@ -66,18 +70,6 @@ pub fn resume(config: &Config, args: Resume) -> Result<u8> {
         json!({ "resumed": true }),
         &args.then,
     )
-}
-
-pub fn stop(session: &Session) -> Result<u8> {
-    session.stop()?;
-    output::line(&format!("{} stopped", session.name()))?;
-    Ok(0)
-}
-
-pub fn purge(session: &Session, force: bool) -> Result<u8> {
-    session.purge(force)?;
-    output::line(&format!("{} purged", session.name()))?;
-    Ok(0)
 }
 
 fn read_message(argument: &str) -> pi_loop_core::Result<Message> {

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 
 use pi_loop_core::{
-    Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report, Uncovered,
-    Violation, WorkerState,
+    Before, Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report,
+    Uncovered, Violation, WorkerState,
 };
 
 use super::page::{LINE_LIMIT, Page};
@@ -57,6 +57,7 @@ pub fn report(report: &Report, config: &Config) -> Page {
         report.ignored.as_deref().unwrap_or_default(),
         &report.uncovered,
     );
+    page.lines("tests", list(&report.tests));
     page.lines("worktree", &report.worktree);
     page.lines("violation", report.violations.iter().map(violation));
     // The `changed:` line has told of the snapshot that this round lacks.
@@ -94,6 +95,13 @@ pub fn report(report: &Report, config: &Config) -> Page {
             } else {
                 "not run"
             },
+            report.fixes,
+        );
+    }
+    if report.fixes > 0 && report.changes.is_some() {
+        page.lines(
+            "the fixes changed",
+            [list(&report.fix_changes).unwrap_or("nothing".into())],
         );
     }
     page.lines("note", &report.notes);
@@ -197,15 +205,32 @@ pub fn changes(
     page.lines("not covered", list(&paths));
 }
 
-/// `without_result` is the word for a check that has none.
-pub fn checks(page: &mut Page, checks: &[Check], without_result: &str) {
+/// `without_result` is the word for a check that has none. `fixes` is how many times a failure went back to the worker.
+pub fn checks(page: &mut Page, checks: &[Check], without_result: &str, fixes: u32) {
+    let after_fixes = match fixes {
+        0 => String::new(),
+        1 => " after 1 fix".into(),
+        _ => format!(" after {fixes} fixes"),
+    };
     for check in checks {
         let verdict = match check.passed {
             Some(true) => "passed",
             Some(false) => "failed",
             None => without_result,
         };
-        page.lines("check", [format!("{verdict} ({})", check.command)]);
+        let past = match check.before {
+            Some(Before::Failed) => "; it failed before the worker changed anything",
+            Some(Before::Passed) => "; it had passed earlier",
+            None => "",
+        };
+        page.lines(
+            "check",
+            [format!(
+                "{verdict} ({}){after_fixes}{past}",
+                one_line(&check.command, 400)
+            )],
+        );
+        page.lines("whole output", &check.output_file);
         if !check.withheld.is_empty() {
             let names = check.withheld.join(", ");
             page.lines("withheld", [format!("{names}, which that check's output names; `--pass-env NAME` at launch passes one on from your environment")]);

@@ -99,6 +99,12 @@ pub(crate) fn of(settings: &Settings) -> Result<&'static dyn Agent> {
 pub(crate) fn standing_rules(files: &SessionFiles, settings: &Settings) -> String {
     let protocol = PingProtocol::new(files.dir().clone()).instructions();
     let mut rules = format!("{protocol}\n{}", Rules(&settings.guardrails).instructions());
+    if !settings.protect.is_empty() {
+        rules += &format!(
+            "\n- Never change, add or delete files that match: {}.",
+            settings.protect.join(", ")
+        );
+    }
     if let Some(sandbox) = sandbox::instructions(settings) {
         rules += &format!("\n{sandbox}");
     } else if let Some(worktree) = &settings.worktree {

@@ -3,6 +3,7 @@
 //! A run is a process of its own, so that it can adopt and end whatever the checks start. It lives only as long
 //! as its standard input is open, and so never outlives the one who asked for it.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeWriter, Seek};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -12,12 +13,12 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{env, thread};
 
-use anstream::adapter::strip_str;
 use rustix::process::Signal;
 
+use super::check_output::CheckOutput;
 use super::helper::{self, Role};
-use super::output_tail::OutputTail;
 use super::sandboxed::{Progress, Sandboxed};
+use super::{excerpt, protection};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Exit;
 use crate::model::report::Check;
@@ -31,11 +32,31 @@ use crate::sys::dir_watcher::QUICK_RECHECK;
 use crate::sys::io_failure::Context;
 use crate::sys::lock::Lock;
 use crate::sys::sweep::{self, Sweep};
-use crate::sys::{processes, text};
+use crate::sys::{files, processes, text};
+use crate::tree::nested;
 
 const SHELL: &str = "/bin/sh";
 /// How long a check that is cut short has to tidy up.
 const TIDYING_LIMIT: Duration = Duration::from_secs(2);
+
+/// Where the checks run. The two differ only for a session with a worktree.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    WorkersTree,
+    UsersTree,
+}
+
+/// The argument with which a run is told of [`Place::UsersTree`].
+const IN_USERS_TREE: &str = "in-users-tree";
+
+impl Place {
+    pub fn adapt(self, settings: &Settings) -> Settings {
+        match self {
+            Place::WorkersTree => settings.clone(),
+            Place::UsersTree => settings.in_users_tree(),
+        }
+    }
+}
 
 /// The asker's handle on a run.
 pub(crate) struct CheckRun {
@@ -50,8 +71,10 @@ impl CheckRun {
         helper: &Path,
         files: &SessionFiles,
         environment: Option<&Variables>,
+        place: Place,
     ) -> Result<CheckRun> {
         let mut command = Role::Checks.command(helper, files);
+        command.args((place == Place::UsersTree).then_some(IN_USERS_TREE));
         if let Some(environment) = environment {
             command.env_clear().envs(environment);
         }
@@ -101,7 +124,7 @@ enum Event {
 }
 
 /// The run itself. It prints the results as JSON.
-pub(super) fn serve(files: &SessionFiles, helper: &Path) -> Result<()> {
+pub(super) fn serve(files: &SessionFiles, helper: &Path, arguments: &[OsString]) -> Result<()> {
     // A check must neither read the worker's keys nor die of its Ctrl-C, so the run leaves the terminal.
     let _ = rustix::process::setsid();
     processes::adopt_orphans();
@@ -121,7 +144,12 @@ pub(super) fn serve(files: &SessionFiles, helper: &Path) -> Result<()> {
             return Ok(());
         }
     };
-    let settings = Settings::load(files)?;
+    let mut settings = Settings::load(files)?;
+    let mut checks = Vec::from_iter(protection::check(files, &settings)?);
+    if arguments == [IN_USERS_TREE] {
+        settings = settings.in_users_tree();
+        settings.nested_repositories = nested::repositories_in(settings.tree());
+    }
     if !files.links().exists() {
         helper::install(files, &settings, helper)?;
     }
@@ -148,7 +176,6 @@ pub(super) fn serve(files: &SessionFiles, helper: &Path) -> Result<()> {
         sender,
         events,
     };
-    let mut checks = Vec::new();
     for (index, command) in settings.checks.iter().enumerate() {
         match runner.run(index, command)? {
             Some(check) => checks.push(check),
@@ -186,7 +213,7 @@ impl Runner<'_> {
                 .wait()
                 .map(|status| sender.send(Event::Exited(index, status)))
         });
-        let tail = OutputTail::of(output, &self.secrets);
+        let output = CheckOutput::of(output);
         let limit = match self.settings.check_timeout {
             Duration::ZERO => Duration::MAX,
             limit => limit,
@@ -219,28 +246,40 @@ impl Runner<'_> {
             ) => Some(ExitStatus::from_raw(signal).to_string()),
             (Some(Event::Exited(_, status)), _) => Some(status.to_string()),
         };
-        let printed = tail.finish(&self.secrets);
+        Ok(Some(self.result(
+            command,
+            &output.finish(&self.secrets),
+            ending,
+        )))
+    }
+
+    /// `ending` says how the check has failed, if it has.
+    fn result(&self, command: &str, printed: &str, ending: Option<String>) -> Check {
+        let excerpt = excerpt::of(printed);
         let Some(ending) = ending else {
-            return Ok(Some(Check::new(
-                command,
-                Some(true),
-                Some(printed.trim_end().trim_start_matches('\n').to_owned()),
-            )));
+            return Check::new(command, Some(true), Some(excerpt));
         };
-        let output = format!("{}\n({ending})", printed.trim_end());
+        let output = format!("{excerpt}\n({ending})");
         let mut check = Check::new(
             command,
             Some(false),
             Some(output.trim_start_matches('\n').to_owned()),
         );
-        let plain = strip_str(&printed).to_string();
         let is_named = |name: &&String| {
-            plain
+            printed
                 .split(|c: char| !c.is_alphanumeric() && c != '_')
                 .any(|word| word == *name)
         };
         check.withheld = self.withheld.iter().filter(is_named).cloned().collect();
-        Ok(Some(check))
+        if excerpt.len() < printed.trim().len() {
+            let file = self
+                .files
+                .run_file(&format!("check-{:08x}.log", fastrand::u32(..)));
+            check.output_file = files::replace(&file, printed.as_bytes())
+                .ok()
+                .map(|()| file);
+        }
+        check
     }
 
     /// The check has a process group of its own, so that its `kill 0` ends nothing else.

@@ -1,11 +1,12 @@
 //! From checks that are due to their verdict in the journal.
 
 use super::Keeper;
-use super::check_run::CheckRun;
+use super::check_run::{CheckRun, Place};
 use crate::model::error::Result;
 use crate::model::report::{Check, Duty, Failure};
 use crate::state::record::{Record, RecordId};
 use crate::state::tree::Actor;
+use crate::store::settings::Settings;
 
 pub(super) struct RunningChecks {
     run: CheckRun,
@@ -58,7 +59,7 @@ impl Keeper<'_> {
         if let Some(ended) = self.checks.take_if(|running| running.has_ended) {
             self.record_verdict(ended.of, ended.run.results());
         } else if self.checks.is_none() {
-            match CheckRun::start(&self.helper, &self.files, None) {
+            match CheckRun::start(&self.helper, &self.files, None, Place::WorkersTree) {
                 Ok(run) => {
                     self.checks = Some(RunningChecks {
                         run,
@@ -79,7 +80,9 @@ impl Keeper<'_> {
             // A check that could not run has not passed.
             let failed =
                 |command: &String| Check::new(command, Some(false), Some(error.to_string()));
-            self.settings.checks.iter().map(failed).collect()
+            let settings =
+                Settings::load(&self.files).unwrap_or_else(|_| Settings::clone(&self.settings));
+            settings.all_checks().iter().map(failed).collect()
         });
         let fix = if may_fix { fix_request(&checks) } else { None };
         self.recorder.record(Record::Checked { of, checks, fix });
@@ -92,6 +95,9 @@ fn fix_request(checks: &[Check]) -> Option<String> {
     for check in checks.iter().filter(|check| check.has_failed()) {
         let output = check.output.as_deref().unwrap_or_default();
         request += &format!("The check `{}` failed:\n\n{output}\n\n", check.command);
+        if let Some(file) = &check.output_file {
+            request += &format!("All of its output is in {file}.\n\n");
+        }
         if !check.withheld.is_empty() {
             request += &format!(
                 "Checks do not get {}. If that is the cause, say so instead of mending it.\n\n",

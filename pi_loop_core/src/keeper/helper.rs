@@ -185,7 +185,7 @@ fn run_in_role(
             Err(Error::program("the helper", failure))
         }
         Some(Role::Keeper) => super::run(&files, mux, helper),
-        Some(Role::Checks) => check_run::serve(&files, &helper),
+        Some(Role::Checks) => check_run::serve(&files, &helper, arguments),
         Some(Role::Leader) => sandboxed::lead(&files, arguments),
         Some(Role::Trial) => Ok(()),
         None => Err(Error::program(

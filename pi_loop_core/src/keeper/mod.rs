@@ -8,12 +8,14 @@
 
 mod background;
 mod callbacks;
+mod check_output;
 pub(crate) mod check_run;
 mod checks;
 mod duties;
+mod excerpt;
 pub(crate) mod handover;
 pub(crate) mod helper;
-mod output_tail;
+mod protection;
 mod recorder;
 mod sandboxed;
 mod snapshots;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::report::Check;
+
 /// One changed file. It displays like `M src/app.rs +4 -1`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -182,6 +184,12 @@ pub enum UncoveredReason {
     /// The folder holds installed packages, and has changed in the worktree.
     #[serde(rename = "changed in the worktree; install in your tree too")]
     Installed,
+    /// Both sides have changed the file, and it is no text that could have conflict markers.
+    #[serde(rename = "both changed it; copy the one that you want over the other")]
+    NoText,
+    /// The worktree's change to the file is not in the user's tree, and so cannot be staged.
+    #[serde(rename = "not applied")]
+    NotApplied,
     /// The user has taken out what an earlier apply did to the file, so an apply of newer work leaves that out.
     #[serde(rename = "you took its earlier change out; apply again to have it")]
     TakenOut,
@@ -232,8 +240,8 @@ impl From<String> for Uncovered {
     }
 }
 
-/// What an undo, a redo or an apply did to the files.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What an undo, a redo, an apply or a sync did to the files, or what was staged.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Merged {
     /// The round that was undone or redone. `None` for an apply, and for the redo of an earlier run's undo.
@@ -244,6 +252,14 @@ pub struct Merged {
     pub ignored: Vec<IgnoredChange>,
     /// What it had to leave as it is.
     pub uncovered: Vec<Uncovered>,
+    /// The files in which a sync has left conflict markers.
+    pub conflicts: Vec<String>,
+    /// The files in which an apply has kept the user's side of a conflict, because the user has merged by hand.
+    pub merged_by_hand: Vec<String>,
+    /// The checks that an apply has run on the merged tree.
+    pub checks: Vec<Check>,
+    /// What changed in the user's tree while they ran.
+    pub others: Vec<OtherChange>,
 }
 
 impl Merged {

@@ -51,6 +51,8 @@ pub enum Error {
     #[error("fixing failed checks needs a check")]
     FixWithoutCheck,
 
+    #[error("protecting files needs git, and `{repo}` is not tracked by it")]
+    ProtectNeedsGit { repo: Utf8PathBuf },
     #[error("the worker's command is empty")]
     EmptyCommand,
 
@@ -265,7 +267,22 @@ pub enum Error {
         text::list(paths)
     )]
     Conflict { paths: Vec<String> },
-
+    #[error(
+        "nothing was changed: these files still have conflict markers: {}",
+        text::list(paths)
+    )]
+    LeftoverMarkers { paths: Vec<String> },
+    #[error(
+        "nothing was staged: in these files the worker's changes rest on uncommitted work of yours: {}",
+        text::list(paths)
+    )]
+    RestsOnUncommitted { paths: Vec<String> },
+    #[error(
+        "nothing was staged: git would run `{path}` as a filter, and the worker has changed that; review it, and stage by hand"
+    )]
+    WorkersFilter { path: String },
+    #[error("nothing was changed: there is no change of the worker's at `{path}`")]
+    NoChangeThere { path: String },
     #[error("the watch was cancelled")]
     Cancelled,
 

@@ -74,6 +74,8 @@ pub enum LogKind {
     Redone,
     /// The worktree was merged into the repo.
     Applied,
+    /// The repo was merged into the worktree.
+    Synced,
     /// The state directory had been deleted, and was made again.
     Restored,
     /// pi-loop failed at one of its duties.

@@ -66,6 +66,15 @@ pub struct Report {
     pub ignored: Option<Vec<IgnoredChange>>,
     /// What has changed, or may have, and is in none of those lists.
     pub uncovered: Vec<Uncovered>,
+    /// Signs that the round has made the tests ask for less, such as `tests/a.py lost 3 lines`.
+    #[serde(default)]
+    pub tests: Vec<String>,
+    /// How many times in this round a failed check went back to the worker.
+    #[serde(default)]
+    pub fixes: u32,
+    /// What the worker has changed since the first of those times.
+    #[serde(default)]
+    pub fix_changes: Vec<Change>,
     /// The session's checks, in order.
     pub checks: Vec<Check>,
     /// What the guardrails blocked or found since the last report.
@@ -133,11 +142,27 @@ pub struct Check {
     pub command: String,
     /// `None` while the result is pending, or if the check did not run.
     pub passed: Option<bool>,
-    /// The end of what it printed.
+    /// What it printed or, if that is long, about 2,000 characters of the lines that say what failed.
     pub output: Option<String>,
+    /// The file that has all of the output, if it failed and `output` does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_file: Option<Utf8PathBuf>,
+    /// If it failed, how it did earlier, as far as that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Before>,
     /// If it failed, the variables that its output names and that were withheld from it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<String>,
+}
+
+/// The past of a check that fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Before {
+    /// It has passed in this run, so something has broken it.
+    Passed,
+    /// It failed before the worker had changed anything, and has not passed since.
+    Failed,
 }
 
 impl Check {
@@ -146,6 +171,8 @@ impl Check {
             command: command.to_owned(),
             passed,
             output,
+            output_file: None,
+            before: None,
             withheld: Vec::new(),
         }
     }

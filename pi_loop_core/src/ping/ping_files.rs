@@ -99,6 +99,11 @@ pub(super) fn are_disturbed(journal: &Journal) -> bool {
         || log_size(journal.files().shared()) < journal.state().pings.logged
 }
 
+/// Whether the journal has every line of `ping.log`.
+pub(super) fn are_collected(journal: &Journal) -> bool {
+    log_size(journal.files().shared()) <= journal.state().pings.logged
+}
+
 /// A log that has shrunk was started afresh.
 pub(super) fn notice_emptied_log(journal: &mut Journal) -> Result<()> {
     if log_size(journal.files().shared()) < journal.state().pings.logged {

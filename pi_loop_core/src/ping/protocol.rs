@@ -19,8 +19,8 @@ use crate::store::{retired, shared_copies};
 use crate::sys::lock::Lock;
 use crate::terminal::tmux::Tmux;
 
-/// How long a ping from a sandbox waits for the keeper to mend the shared folder.
-const MENDING_LIMIT: Duration = Duration::from_secs(5);
+/// How long a ping from a sandbox waits for each thing that only the keeper can do.
+const KEEPER_LIMIT: Duration = Duration::from_secs(5);
 
 /// How a worker calls its supervisor.
 #[derive(Clone, Debug)]
@@ -110,12 +110,23 @@ impl PingProtocol {
 
 /// The store is read-only there, so all but the two files is left to the keeper.
 fn send_from_sandbox(files: &SessionFiles, message: &str) -> Result<()> {
+    await_keeper(files, |journal| !ping_files::are_disturbed(journal));
+    let lock = Lock::exclusive(&files.lock(LockKind::State))?;
+    ping_files::write_ping(files.shared(), message)?;
+    drop(lock);
+    // The worker's next command may delete the two files.
+    await_keeper(files, ping_files::are_collected);
+    Ok(())
+}
+
+fn await_keeper(files: &SessionFiles, is_done: impl Fn(&Journal) -> bool) {
     let start = Instant::now();
-    while Journal::open(files).is_ok_and(|journal| ping_files::are_disturbed(&journal))
-        && start.elapsed() < MENDING_LIMIT
-    {
-        thread::sleep(Duration::from_millis(10));
+    let Ok(mut journal) = Journal::open(files) else {
+        return;
+    };
+    while journal.refresh().is_ok() && !is_done(&journal) && start.elapsed() < KEEPER_LIMIT {
+        thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_micros(50), Duration::from_millis(10)),
+        );
     }
-    let _lock = Lock::exclusive(&files.lock(LockKind::State))?;
-    ping_files::write_ping(files.shared(), message)
 }

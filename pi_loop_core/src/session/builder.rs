@@ -146,6 +146,13 @@ impl SessionBuilder {
         self
     }
 
+    /// Names files that the worker may not change, as a line of a `.gitignore` at the top of the repository would.
+    /// A change to one counts as a failed check.
+    pub fn protect(mut self, pattern: impl Into<String>) -> Self {
+        self.settings.protect.push(pattern.into());
+        self
+    }
+
     /// How long each check may take; by default 10 minutes. Zero means no limit.
     pub fn check_timeout(mut self, limit: Duration) -> Self {
         self.settings.check_timeout = limit;
@@ -300,7 +307,12 @@ impl SessionBuilder {
             .command
             .extend(self.extra_arguments.iter().cloned());
         check_programs(&mut settings, &self.launcher)?;
-        if settings.fixes > 0 && settings.checks.is_empty() {
+        if !settings.protect.is_empty() && settings.git.is_none() {
+            return Err(Error::ProtectNeedsGit {
+                repo: settings.repo,
+            });
+        }
+        if settings.fixes > 0 && settings.all_checks().is_empty() {
             return Err(Error::FixWithoutCheck);
         }
         if let Some((name, _value)) = settings

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use camino::Utf8Path;
-
 use super::Session;
 use super::snapshots::open_chain;
 use crate::model::change::Author;
@@ -15,12 +13,12 @@ use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
 use crate::sys::text;
 use crate::tree::chain::{BEGAN_UNSEEN, SNAPSHOT_LIMIT};
-use crate::tree::compare::listing::Listing;
-use crate::tree::compare::net;
+use crate::tree::compare::listing::{Listing, can_be_shown};
+use crate::tree::compare::net::{self, Net};
 use crate::tree::compare::patch::{self, PatchStyle};
 use crate::tree::history::{History, PastLink};
 use crate::tree::pack::Pack;
-use crate::tree::{format1, git};
+use crate::tree::{format1, git, selection, survivors};
 
 /// Which rounds to show.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +29,7 @@ pub enum Rounds {
     Latest,
     /// The one with this number; the brief starts round 1.
     One(u32),
-    /// Every round, without the edits between them.
+    /// All of the worker's changes that are still in the tree, as one patch.
     All,
 }
 
@@ -94,10 +92,23 @@ impl Session {
             _ => History::read(&journal)?,
         };
         let links = self.choose_links(&journal, &pack, &history, rounds, options)?;
-        let net = net::join(
-            &pack,
-            pack.deltas(links.iter().map(|past| past.link.deltas))?,
-        )?;
+        let shows_survivors = rounds == Rounds::All && !options.others;
+        let net = if shows_survivors {
+            let survivors = survivors::find(
+                &pack,
+                settings.tree(),
+                &survivors::workers_steps(&pack, &history)?,
+            )?;
+            survivors
+                .into_iter()
+                .map(|survivor| (survivor.delta.path.clone(), vec![survivor.delta]))
+                .collect()
+        } else {
+            net::join(
+                &pack,
+                pack.deltas(links.iter().map(|past| past.link.deltas))?,
+            )?
+        };
 
         let ask_git = |question: &[&str]| {
             let repo = settings.git.as_ref().filter(|_| options.for_terminal)?;
@@ -144,7 +155,7 @@ impl Session {
             "modes that no patch shows",
             &patch::unshown_modes(&net),
         ));
-        warnings.extend(unshown_warnings(&pack, &links)?);
+        warnings.extend(unshown_warnings(&pack, &net)?);
         if patch.is_empty() && warnings.is_empty() {
             let has_others = history
                 .links
@@ -152,6 +163,9 @@ impl Session {
                 .any(|past| past.link.author != Author::Worker);
             warnings.push(match (options.others, has_others) {
                 (true, _) => "nobody else changed anything there".into(),
+                _ if shows_survivors && !links.is_empty() => {
+                    "none of the worker's changes is left there".into()
+                }
                 (false, true) => "the worker changed nothing there".into(),
                 (false, false) => "nothing changed there".into(),
             });
@@ -163,7 +177,7 @@ impl Session {
         }
         let undone: BTreeSet<u32> = links
             .iter()
-            .filter(|past| past.is_undone)
+            .filter(|past| past.is_undone && !shows_survivors)
             .map(|past| past.link.round)
             .collect();
         warnings.extend(
@@ -266,8 +280,10 @@ fn blind_round_warning(journal: &Journal, rounds: Rounds) -> Option<String> {
 }
 
 /// Names the changed files that no patch shows.
-fn unshown_warnings(pack: &Pack, links: &[&PastLink]) -> Result<Vec<String>> {
-    let listing = Listing::of_unshown(pack, links.iter().map(|past| &past.link))?;
+fn unshown_warnings(pack: &Pack, net: &Net) -> Result<Vec<String>> {
+    let mut listing = Listing::default();
+    let unshown = net.values().flatten().filter(|delta| !can_be_shown(delta));
+    listing.add(pack, Author::Worker, unshown.cloned().collect())?;
     let ignored: Vec<String> = listing.ignored.iter().map(ToString::to_string).collect();
     let uncovered: Vec<String> = listing.uncovered.iter().map(ToString::to_string).collect();
     let warnings = [
@@ -281,15 +297,7 @@ fn list_warning(label: &str, items: &[String]) -> Option<String> {
     (!items.is_empty()).then(|| format!("{label}: {}", text::list(items)))
 }
 
-/// An absolute path in the user's repo means the same file in the worker's worktree.
 fn from_top(path: &str, settings: &Settings) -> String {
-    let origin = settings.users_repo().map(|repo| repo.top.as_path());
-    let inside = [settings.tree()]
-        .into_iter()
-        .chain(origin)
-        .find_map(|top| Utf8Path::new(path).strip_prefix(top).ok());
-    match inside {
-        Some(inside) => format!(":(literal){inside}"),
-        None => path.to_owned(),
-    }
+    selection::inside_either_tree(path, settings)
+        .map_or(path.to_owned(), |inside| format!(":(literal){inside}"))
 }

@@ -22,7 +22,7 @@ use crate::store::settings::Settings;
 use crate::store::shared_copies;
 use crate::sys::files;
 use crate::sys::lock::Lock;
-use crate::tree::{nested, undo, worktree};
+use crate::tree::{nested, pack, undo, worktree};
 
 /// A launch that has passed its checks.
 pub(super) struct LaunchPlan {
@@ -77,6 +77,9 @@ impl Session {
             LeftWorktree::None => {}
         }
 
+        if undos.is_empty() {
+            pack::drop_if_mostly_stale(files)?;
+        }
         let state_lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let last_run = files.begin_run()?;
         owner.save(files)?;
@@ -144,7 +147,7 @@ fn undos_of_last_run(observer: &mut Observer) -> Result<Vec<Record>> {
 fn capabilities(settings: &Settings) -> Result<Capabilities> {
     let mut capabilities = Capabilities::from([Capability::Keeper]);
     capabilities.extend(agent::of(settings)?.capabilities());
-    if !settings.checks.is_empty() {
+    if !settings.all_checks().is_empty() {
         capabilities.insert(Capability::Checks);
     }
     if settings.git.is_some() {

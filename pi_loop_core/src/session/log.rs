@@ -147,9 +147,20 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         Record::Undone {
             round: INHERITED, ..
         } => (LogKind::Redone, "an earlier run's undo".into()),
-        Record::Undone { round, redo: false } => (LogKind::Undone, format!("round {round}")),
-        Record::Undone { round, redo: true } => (LogKind::Redone, format!("round {round}")),
+        Record::Undone {
+            round,
+            redo: false,
+            is_partial: true,
+        } => (LogKind::Undone, format!("a part of round {round}")),
+        Record::Undone {
+            round, redo: false, ..
+        } => (LogKind::Undone, format!("round {round}")),
+        Record::Undone {
+            round, redo: true, ..
+        } => (LogKind::Redone, format!("round {round}")),
         Record::Applied { .. } | Record::Format1Applied { .. } => (LogKind::Applied, String::new()),
+        Record::Synced { .. } => (LogKind::Synced, String::new()),
+        Record::CheckAdded { command } => (LogKind::Check, format!("added ({command})")),
         Record::FolderRestored => (
             LogKind::Restored,
             "the state directory had been deleted".into(),
@@ -170,7 +181,9 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
                 imported.links.last().filter(|_| imported.closes_span),
             );
         }
-        Record::Checked { checks, .. } => return checks.into_iter().map(tell_check).collect(),
+        Record::Checked { checks, .. } | Record::Tried { checks } => {
+            return checks.into_iter().map(tell_check).collect();
+        }
         Record::Swept { ended } => return tell_ended(ended),
         Record::Exited(death) => return tell_death(death),
 
@@ -185,6 +198,8 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         | Record::Overdue
         | Record::CallsOutlastedPing
         | Record::Moving { .. }
+        | Record::Conflicted { .. }
+        | Record::Syncing
         | Record::InheritedUndo { .. }
         | Record::Ready { .. }
         | Record::NoKey { .. }

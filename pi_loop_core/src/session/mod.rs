@@ -1,6 +1,6 @@
 //! What a supervisor does with a [`Session`]. Most files here hold one verb.
 
-mod apply;
+pub(crate) mod apply;
 pub(crate) mod builder;
 mod check;
 pub(crate) mod diff;
@@ -15,9 +15,11 @@ mod sandboxing;
 mod screen;
 mod send;
 mod snapshots;
+mod stage;
 mod start;
 mod status;
 mod stop;
+pub(crate) mod tidy;
 pub(crate) mod undo;
 mod vacate;
 pub(crate) mod watch;

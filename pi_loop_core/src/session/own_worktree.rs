@@ -54,12 +54,28 @@ pub(super) fn plan(
     }
     let links = links::check(&origin, &settings.repo, &links)?;
     settings.worktree = Some(planned);
+    refuse_checks_of_users_tree(settings, launcher)?;
     if settings.sandbox.is_none()
         && let Some(way) = way_back(settings, &links, launcher)?
     {
         return Err(Error::WorktreeLeadsBack { way });
     }
     Ok(links)
+}
+
+pub(super) fn refuse_checks_of_users_tree(settings: &Settings, launcher: &Variables) -> Result<()> {
+    let relocation = Relocation::of(settings);
+    for command in &settings.checks {
+        let expanded = roughly_expanded(command, launcher).into_bytes();
+        if relocation.of_text(&expanded) != expanded {
+            return Err(Error::WorktreeLeadsBack {
+                way: WayBack::Check {
+                    command: command.clone(),
+                },
+            });
+        }
+    }
+    Ok(())
 }
 
 fn active_venv(launcher: &Variables) -> Option<&Utf8Path> {
@@ -79,15 +95,6 @@ fn way_back(
     let top = &worktree.origin.top;
     let relocation = Relocation::of(settings);
     let names_the_tree = |text: &[u8]| relocation.of_text(text) != text;
-    if let Some(command) = settings
-        .checks
-        .iter()
-        .find(|command| names_the_tree(roughly_expanded(command, launcher).as_bytes()))
-    {
-        return Ok(Some(WayBack::Check {
-            command: command.clone(),
-        }));
-    }
     if let Some(link) = links.iter().find(|link| {
         CONFIGURED_BUILDS
             .iter()

@@ -57,7 +57,7 @@ impl Session {
         })
     }
 
-    fn require_listener(&self, state: &State) -> Result<()> {
+    pub(super) fn require_listener(&self, state: &State) -> Result<()> {
         let name = self.name().clone();
         if !state.has(Capability::Keeper) {
             Err(Error::Foreign { name })

@@ -55,12 +55,12 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         ..Status::default()
     };
     if let Some(settings) = current_settings(journal)? {
+        status.checks = settings.all_checks();
         status.repo = Some(settings.repo);
         status.worktree = settings.worktree.map(|worktree| worktree.path);
         status.sandbox = settings.sandbox.is_some();
         status.sandbox_problem = settings.sandbox_problem;
         status.key_file = settings.key_file;
-        status.checks = settings.checks;
     }
     Ok(Secrets::load(files)?.mask(status))
 }

@@ -14,19 +14,22 @@ use crate::state::record::{Origin, Record};
 use crate::store::journal::Journal;
 use crate::sys::deadline::Deadline;
 use crate::tree::chain::Chain;
+use crate::tree::selection::Selection;
 use crate::tree::undo;
 
 /// The most files that the note to the worker names.
 const MOST_NAMED: usize = 50;
 
 /// What to undo. Start from the default, and set the fields that you need.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct UndoOptions {
     /// By default, the latest round that changed anything and is not undone.
     pub round: Option<u32>,
     /// Also take back changes that may be those of another worker in the same tree.
     pub force: Force,
+    /// Only these files, folders or patterns. A relative one is from the top of the repository.
+    pub paths: Vec<String>,
 }
 
 impl Session {
@@ -40,15 +43,24 @@ impl Session {
     pub fn undo(&self, round: Option<u32>) -> Result<Merged> {
         self.undo_with(UndoOptions {
             round,
-            force: Force::No,
+            ..UndoOptions::default()
         })
     }
 
     /// [`undo`](Self::undo), with choices.
     pub fn undo_with(&self, options: UndoOptions) -> Result<Merged> {
-        self.move_round(options.round, "undid", |chain| {
-            undo::undo(chain, options.round, options.force)
-        })
+        self.move_round(
+            options.round,
+            if options.paths.is_empty() {
+                "undid"
+            } else {
+                "undid a part of"
+            },
+            |chain| {
+                let selection = Selection::new(&options.paths, &chain.settings);
+                undo::undo(chain, options.round, &selection, options.force)
+            },
+        )
     }
 
     /// Reverses what an [`undo`](Self::undo) did. By default that is the undo of the earliest round that is undone,
@@ -75,11 +87,15 @@ impl Session {
         }
         let secrets = Secrets::load(observer.files())?;
         let merged = secrets.mask(action(&mut chain)?);
-        tell_worker(&chain.journal, did, &merged)?;
+        let what = match merged.round {
+            Some(round) => format!("{did} your changes of round {round}"),
+            None => format!("{did} an earlier worker's changes"),
+        };
+        tell_worker(&chain.journal, &what, &merged)?;
         Ok(merged)
     }
 
-    fn require_rest(&self, state: &State) -> Result<()> {
+    pub(super) fn require_rest(&self, state: &State) -> Result<()> {
         let is_at_rest = state.worker_state() == WorkerState::Idle || state.has_exited();
         if is_at_rest && state.checks.due.is_none() {
             return Ok(());
@@ -92,21 +108,23 @@ impl Session {
 }
 
 /// Queues a note. A worker without turns gets none, because it would take the note for an instruction.
-fn tell_worker(journal: &Journal, did: &str, merged: &Merged) -> Result<()> {
+pub(super) fn tell_worker(journal: &Journal, did: &str, merged: &Merged) -> Result<()> {
     if !journal.state().has(Capability::Turns) {
         return Ok(());
     }
-    let what = match merged.round {
-        Some(round) => format!("your changes of round {round}"),
-        None => "an earlier worker's changes".to_owned(),
-    };
     let visible = merged.changes.iter().map(|change| change.path.as_str());
     let ignored = merged.ignored.iter().map(|change| change.path.as_str());
     let paths: Vec<&str> = visible.chain(ignored).take(MOST_NAMED).collect();
-    let text = format!(
-        "[pi-loop] The supervisor {did} {what}. Read again before you edit: {}",
+    let mut text = format!(
+        "[pi-loop] The supervisor {did}. Read again before you edit: {}",
         paths.join(", ")
     );
+    if !merged.conflicts.is_empty() {
+        text += &format!(
+            "\nThese now have conflict markers. Keep the intent of both sides, and remove the markers: {}",
+            merged.conflicts.join(", ")
+        );
+    }
     journal.append(Record::Sent {
         text,
         delivery: Delivery::After,

@@ -26,6 +26,8 @@ mod tests;
 pub(crate) mod tree;
 mod wake;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +39,7 @@ use self::tree::TreeState;
 use crate::model::advice::Advice;
 use crate::model::message::Delivery;
 use crate::model::name::SessionName;
-use crate::model::report::Usage;
+use crate::model::report::{Before, Check, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -94,6 +96,9 @@ pub(crate) struct Round {
     pub last_words: Option<RecordId>,
     /// The latest result of the checks.
     pub verdict: Option<RecordId>,
+    /// How many failed checks went back to the worker, and the record of the first.
+    pub fixes: u32,
+    pub first_fix: Option<RecordId>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -112,6 +117,10 @@ pub(crate) struct Checks {
     pub owed: Option<VerdictFor>,
     /// How many failures were sent back since the last instruction.
     pub fixes: u32,
+    /// All have passed, and only they have changed the tree since.
+    pub have_passed_this_tree: bool,
+    /// What is known of each check's past, by its command.
+    pub before: BTreeMap<String, Before>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -186,6 +195,14 @@ impl State {
         let mut total = self.earlier_usage;
         total += self.usage;
         total
+    }
+
+    /// Says of each check that has failed how it did earlier.
+    pub fn with_their_past(&self, mut checks: Vec<Check>) -> Vec<Check> {
+        for check in checks.iter_mut().filter(|check| check.has_failed()) {
+            check.before = self.checks.before.get(&check.command).copied();
+        }
+        checks
     }
 
     pub fn has_unread_ping(&self) -> bool {

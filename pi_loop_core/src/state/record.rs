@@ -82,6 +82,9 @@ pub(crate) enum Record {
     Undone {
         round: u32,
         redo: bool,
+        /// Only some of its paths were.
+        #[serde(default)]
+        is_partial: bool,
     },
     /// An earlier run of this name made an undo in the repository `top`, and that can still be taken back.
     InheritedUndo {
@@ -93,6 +96,31 @@ pub(crate) enum Record {
     Applied {
         branch: Option<String>,
         deltas: Blob,
+        /// What the merge did to the user's tree.
+        #[serde(default)]
+        moves: Option<Blob>,
+    },
+    /// An apply was refused. Each delta goes from what the user's tree had at a path that conflicts to what the
+    /// worktree had.
+    Conflicted {
+        deltas: Blob,
+    },
+    /// The user's tree is about to be merged into the worktree.
+    Syncing,
+    /// That is done. Each of `seeds` ends in the user's version of a path, and starts from that version without
+    /// what was applied to it. Each of `conflicts` goes from the user's version to one with markers.
+    Synced {
+        branch: Option<String>,
+        seeds: Blob,
+        conflicts: Blob,
+    },
+    /// The session has one more check.
+    CheckAdded {
+        command: String,
+    },
+    /// The checks were run on demand.
+    Tried {
+        checks: Vec<Check>,
     },
 
     // Whoever holds the snapshots' lock writes these.

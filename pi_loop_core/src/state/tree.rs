@@ -19,6 +19,8 @@ pub(crate) struct TreeState {
     pub activities: Vec<Activity>,
     /// The activities that ended with a failed snapshot. The next one that succeeds takes in their changes.
     pub missed: Vec<Activity>,
+    /// The worker has changed something in this run, or may have.
+    pub is_touched: bool,
     /// When an activity last ended.
     pub last_activity_end: Option<Timestamp>,
     /// The latest snapshot that succeeded.
@@ -76,6 +78,7 @@ pub(crate) enum Actor {
     Checks(RecordId),
     /// Checks that were ended before they had a result.
     CancelledChecks,
+    /// An undo, a redo or a sync.
     Undo,
 }
 

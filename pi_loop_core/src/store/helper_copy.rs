@@ -13,7 +13,7 @@ use crate::model::error::Result;
 use crate::sys::files;
 use crate::sys::io_failure::Context;
 
-pub(super) fn path(files: &SessionFiles) -> Utf8PathBuf {
+pub(crate) fn path(files: &SessionFiles) -> Utf8PathBuf {
     files.run_file("pi-loop-helper")
 }
 

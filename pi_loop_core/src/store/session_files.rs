@@ -1,6 +1,7 @@
 //! A session's private folder: finding it, making it, setting a run aside and deleting it.
 
 use std::fs;
+use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -19,6 +20,7 @@ pub(super) const JOURNAL: &str = "journal.jsonl";
 pub(super) const RUN: &str = "run";
 /// The folder of the runs that a launch replaced.
 pub(super) const EARLIER: &str = "earlier";
+const EARLIER_RUNS_KEPT: Duration = Duration::from_hours(30 * 24);
 /// Holds the path of the shared folder. Only a session that we have launched has it.
 const SHARED_PATH: &str = "shared-folder";
 /// Holds the identity of the shared folder, for a session that we have not launched.
@@ -340,11 +342,34 @@ impl SessionFiles {
             self.make_private_folder()?;
             return Ok(None);
         }
+        self.drop_old_runs()?;
         let aside = self.set_run_aside()?;
         for file in shared_files {
             files::move_all(&file, &aside.join(file.file_name().unwrap_or_default()))?;
         }
         Ok(Some(aside))
+    }
+
+    /// Deletes the replaced runs that are older than [`EARLIER_RUNS_KEPT`].
+    pub fn drop_old_runs(&self) -> Result<()> {
+        for run in self
+            .private
+            .join(EARLIER)
+            .read_dir_utf8()
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let age = run
+                .metadata()
+                .and_then(|found| found.modified())
+                .ok()
+                .and_then(|time| time.elapsed().ok());
+            if age.is_some_and(|age| age > EARLIER_RUNS_KEPT) {
+                files::remove(run.path())?;
+            }
+        }
+        Ok(())
     }
 
     /// Sets our run aside for the session that has replaced its shared folder. The caller holds the state lock.

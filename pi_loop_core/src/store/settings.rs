@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::format1;
-use super::session_files::SessionFiles;
+use super::session_files::{RUN, SessionFiles};
 use crate::model::choices::{Guardrails, Limits};
 use crate::model::error::Result;
 use crate::model::repo::{Repo, Worktree};
@@ -38,6 +39,9 @@ pub(crate) struct Settings {
     /// The names of private variables that the worker gets all the same.
     pub pass_env: Vec<String>,
     pub checks: Vec<String>,
+    /// What the worker may not change, as lines of a `.gitignore`.
+    #[serde(default)]
+    pub protect: Vec<String>,
     pub check_timeout: Duration,
     /// How many times a failed check may go back to the worker, for each instruction.
     pub fixes: u32,
@@ -81,6 +85,47 @@ impl Settings {
 
     pub fn save(&self, files: &SessionFiles) -> Result<()> {
         Ok(files::save_json(&files.run_file(FILE), self)?)
+    }
+
+    /// The worktree of each session in a store.
+    pub fn worktrees_in(store: &Utf8Path) -> Vec<Utf8PathBuf> {
+        let inside = |folder: &Utf8Path| {
+            folder
+                .read_dir_utf8()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.into_path())
+        };
+        let sessions = inside(store).flat_map(|root| inside(&root).collect::<Vec<_>>());
+        let saved = sessions
+            .filter_map(|session| files::load_json::<Value>(&session.join(RUN).join(FILE)).ok()?);
+        saved
+            .filter_map(|settings| Some(settings["worktree"]["path"].as_str()?.into()))
+            .collect()
+    }
+
+    /// The name under which the protection of files shows among the checks, if any are protected.
+    pub fn protection_check(&self) -> Option<String> {
+        (!self.protect.is_empty()).then(|| format!("protect {}", self.protect.join(" ")))
+    }
+
+    /// The name of each check, in order.
+    pub fn all_checks(&self) -> Vec<String> {
+        self.protection_check()
+            .into_iter()
+            .chain(self.checks.iter().cloned())
+            .collect()
+    }
+
+    /// The settings that the session would have if it worked in the user's own tree.
+    pub fn in_users_tree(&self) -> Settings {
+        Settings {
+            workdir: self.repo.clone(),
+            git: self.users_repo().cloned(),
+            worktree: None,
+            ..self.clone()
+        }
     }
 
     /// The top of the tree that the worker edits.

@@ -10,14 +10,15 @@ use camino::Utf8Path;
 use jiff::Timestamp;
 
 use super::authors::{self, Evidence};
+use super::compare::listing;
 use super::index::Index;
 use super::moves::Moves;
 use super::pack::Pack;
 use super::restore::STAGING;
 use super::scan::{Purpose, Scan, is_cache};
-use super::version::{Content, TreePath, join};
+use super::version::{Content, Delta, TreePath, join};
 use super::{findings, format1};
-use crate::model::change::{Author, Uncovered, UncoveredReason};
+use crate::model::change::{Author, OtherChange, Uncovered, UncoveredReason};
 use crate::model::error::{Error, Result};
 use crate::model::repo::{Repo, Worktree};
 use crate::state::record::{Record, Snapshot};
@@ -194,6 +195,34 @@ impl Chain {
             .filter(is_worth_naming)
             .map(|link| Uncovered::path(link, UncoveredReason::Linked))
             .collect()
+    }
+
+    /// Returns what `action` returns, and what has changed in the tree `repo` meanwhile. The chain is not locked
+    /// while it runs.
+    pub fn changes_during<T>(
+        self,
+        repo: &Repo,
+        reopen: impl FnOnce() -> Result<Chain>,
+        action: impl FnOnce() -> T,
+    ) -> Result<(T, Chain, Vec<OtherChange>)> {
+        let before = self.list(repo, Purpose::FirstSnapshot, &Index::default())?;
+        drop(self);
+        let result = action();
+        let chain = reopen()?;
+        let deltas = before
+            .top
+            .deltas_to(&chain.list(repo, Purpose::NextSnapshot, &before)?.top);
+        let change = |delta: &Delta| OtherChange {
+            path: delta.name(),
+            status: listing::kind(std::slice::from_ref(delta)),
+            by: Author::Checks,
+        };
+        let changes = deltas
+            .iter()
+            .filter(|delta| delta.is_worth_naming())
+            .map(change)
+            .collect();
+        Ok((result, chain, changes))
     }
 
     /// The tree as the latest snapshot found it.

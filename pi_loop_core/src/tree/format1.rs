@@ -162,8 +162,12 @@ fn read_records(journal: &Journal) -> Result<OldRecords> {
                         .extend(span.map(|((round, from), to)| Span { round, from, to }));
                 }
             },
-            Record::Undone { round, redo: false } => drop(old.undone.insert(round)),
-            Record::Undone { round, redo: true } => drop(old.undone.remove(&round)),
+            Record::Undone {
+                round, redo: false, ..
+            } => drop(old.undone.insert(round)),
+            Record::Undone {
+                round, redo: true, ..
+            } => drop(old.undone.remove(&round)),
             Record::Format1Applied { tree } => old.last_applied = Some(tree),
             _ => {}
         },

@@ -160,6 +160,10 @@ pub(crate) fn copy_index(from: &Utf8Path, to: &Utf8Path) -> Result<()> {
 pub(super) struct CommittedFile(Option<Vec<u8>>);
 
 impl CommittedFile {
+    pub fn exists(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// Whether `version` is this file, but for the line ends that git may have converted.
     pub fn is_like(&self, pack: &Pack, version: Option<Version>) -> Result<bool> {
         let (Some(committed), Some(blob)) = (&self.0, version.and_then(|version| version.blob()))
@@ -170,7 +174,7 @@ impl CommittedFile {
     }
 }
 
-/// What `commit` has at each of `paths`. No filter runs.
+/// What `commit` has at each of `paths`. The index is the commit `:0`. No filter runs.
 pub(super) fn committed_files(
     repo: &Repo,
     commit: &str,

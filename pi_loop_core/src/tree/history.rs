@@ -1,13 +1,13 @@
 //! A run's whole chain, with its undos and applies, as the journal has them. The state keeps only the latest
 //! links, so that it stays small.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use camino::Utf8PathBuf;
 
 use super::compare::net;
 use super::pack::Pack;
-use super::version::Delta;
+use super::version::{Delta, TreePath};
 use crate::model::blob::Blob;
 use crate::model::change::Author;
 use crate::model::error::Result;
@@ -17,13 +17,15 @@ use crate::store::journal::Journal;
 /// The round number that stands for an undo of an earlier run.
 pub(crate) const INHERITED: u32 = 0;
 /// The types of the records that make up the history.
-const TYPES: [&str; 6] = [
+const TYPES: [&str; 8] = [
     "snapshot",
     "moving",
     "undone",
     "inherited_undo",
     "applied",
     "imported",
+    "synced",
+    "conflicted",
 ];
 
 #[derive(Default)]
@@ -31,8 +33,10 @@ pub(crate) struct History {
     pub links: Vec<PastLink>,
     /// The undos that have not been taken back, oldest first.
     pub undos: Vec<Undo>,
-    /// Each apply, with the branch that it was made on.
-    pub applies: Vec<(Option<String>, Blob)>,
+    pub applies: Vec<PastApply>,
+    pub syncs: Vec<PastSync>,
+    /// The conflicts of each apply that was refused.
+    pub refusals: Vec<Blob>,
     /// For a worktree of format 1, what had changed in it when its snapshots were imported.
     pub imported_since_seed: Option<Blob>,
 }
@@ -48,6 +52,22 @@ impl PastLink {
     pub fn is_of_its_round(&self) -> bool {
         self.link.author != Author::Unknown
     }
+}
+
+/// The fields are those of [`Record::Applied`].
+pub(crate) struct PastApply {
+    pub id: RecordId,
+    pub branch: Option<String>,
+    pub deltas: Blob,
+    pub moves: Option<Blob>,
+}
+
+/// The fields are those of [`Record::Synced`].
+pub(crate) struct PastSync {
+    pub id: RecordId,
+    pub branch: Option<String>,
+    pub seeds: Blob,
+    pub conflicts: Blob,
 }
 
 pub(crate) struct Undo {
@@ -74,6 +94,19 @@ impl History {
             rounds.entry(past.link.round).or_default().push(past);
         }
         rounds
+    }
+
+    /// Each path that an undo has taken back, with its round.
+    pub fn taken_back(&self, pack: &Pack) -> Result<BTreeSet<(u32, TreePath)>> {
+        let mut paths = BTreeSet::new();
+        for undo in &self.undos {
+            paths.extend(
+                pack.deltas(undo.moves.iter().copied())?
+                    .into_iter()
+                    .map(|delta| (undo.round, delta.path)),
+            );
+        }
+        Ok(paths)
     }
 
     /// The latest of `rounds` whose links come to anything. What checks write into ignored files does not count.
@@ -112,8 +145,14 @@ impl History {
             Record::Moving {
                 round, redo: true, ..
             } => self.begin_redo(round),
-            Record::Undone { round, redo: false } => self.finish_undo(round),
-            Record::Undone { round, redo: true } => self.take_undo_back(round),
+            Record::Undone {
+                round,
+                redo: false,
+                is_partial,
+            } => self.finish_undo(round, !is_partial),
+            Record::Undone {
+                round, redo: true, ..
+            } => self.take_undo_back(round),
             Record::InheritedUndo { top, moves } => {
                 self.undos.push(Undo {
                     round: INHERITED,
@@ -122,7 +161,27 @@ impl History {
                     top: Some(top),
                 });
             }
-            Record::Applied { branch, deltas } => self.applies.push((branch, deltas)),
+            Record::Applied {
+                branch,
+                deltas,
+                moves,
+            } => self.applies.push(PastApply {
+                id,
+                branch,
+                deltas,
+                moves,
+            }),
+            Record::Synced {
+                branch,
+                seeds,
+                conflicts,
+            } => self.syncs.push(PastSync {
+                id,
+                branch,
+                seeds,
+                conflicts,
+            }),
+            Record::Conflicted { deltas } => self.refusals.push(deltas),
             Record::Imported(imported) => self.import(id, imported),
             _ => {}
         }
@@ -151,11 +210,13 @@ impl History {
         }
     }
 
-    fn finish_undo(&mut self, round: u32) {
+    fn finish_undo(&mut self, round: u32, is_whole: bool) {
         for undo in self.undos.iter_mut().filter(|undo| undo.round == round) {
             undo.is_finished = true;
         }
-        self.mark_round(round, true);
+        if is_whole {
+            self.mark_round(round, true);
+        }
     }
 
     fn begin_redo(&mut self, round: u32) {
@@ -185,10 +246,15 @@ impl History {
         self.add_links(id, imported.links);
         for (round, deltas) in imported.undone {
             self.add_moves(round, deltas);
-            self.finish_undo(round);
+            self.finish_undo(round, true);
         }
         self.applies
-            .extend(imported.applied.map(|deltas| (None, deltas)));
+            .extend(imported.applied.map(|deltas| PastApply {
+                id,
+                branch: None,
+                deltas,
+                moves: None,
+            }));
         self.imported_since_seed = imported.since_seed;
     }
 }

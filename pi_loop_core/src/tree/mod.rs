@@ -2,7 +2,7 @@
 //!
 //! git's view of a tree is lossy: it hides ignored files, line ends, modes, and whatever a filter strips. So we
 //! read the files ourselves and keep our own copy of their bytes. git only tells us which files it tracks and
-//! where its refs are, and draws the patches. Nothing but making and removing a worktree writes under `.git`.
+//! where its refs are, and draws the patches. Only staging, and making and removing a worktree, write under `.git`.
 //!
 //! | Part | Job |
 //! |---|---|
@@ -12,7 +12,8 @@
 //! | `history.rs`, `compare/` | reading the chain back as lists of changes and as patches |
 //! | `undo.rs` | undo and redo |
 //! | `restore/` | merging changes into a tree, for undo, redo and apply |
-//! | `worktree/`, `unapplied.rs` | a worker's own worktree, and what only that has |
+//! | `worktree/`, `work.rs`, `unapplied.rs`, `sync.rs` | a worker's own worktree, what only that has, and merging either way |
+//! | `survivors.rs`, `stage.rs`, `weakening.rs` | what is left of the worker's changes, staging that, and what it does to the tests |
 
 pub(crate) mod authors;
 pub(crate) mod chain;
@@ -28,7 +29,13 @@ pub(crate) mod nested;
 pub(crate) mod pack;
 pub(crate) mod restore;
 mod scan;
+pub(crate) mod selection;
+pub(crate) mod stage;
+pub(crate) mod survivors;
+pub(crate) mod sync;
 pub(crate) mod unapplied;
 pub(crate) mod undo;
 pub(crate) mod version;
+pub(crate) mod weakening;
+mod work;
 pub(crate) mod worktree;

@@ -12,12 +12,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use camino::Utf8PathBuf;
 use rustix::fs::OFlags;
 
-use super::version::Delta;
+use super::compare::text;
+use super::index::Index;
+use super::version::{Content, Delta, Version};
 use crate::model::blob::{Blob, BlobHash};
 use crate::model::error::Result;
-use crate::store::session_files::SessionFiles;
+use crate::store::session_files::{LockKind, SessionFiles};
 use crate::sys::files;
 use crate::sys::io_failure::Context;
+use crate::sys::lock::Lock;
 
 pub(crate) struct Pack {
     path: Utf8PathBuf,
@@ -117,6 +120,22 @@ impl Pack {
         Ok(read().cannot("read the snapshots in", &self.path)?)
     }
 
+    /// The texts of these versions, unless one is something else. Where there is no file, the text is empty.
+    pub(super) fn texts<const N: usize>(
+        &self,
+        versions: [Option<Version>; N],
+    ) -> Result<Option<[Vec<u8>; N]>> {
+        let mut texts = [const { Vec::new() }; N];
+        for (slot, version) in texts.iter_mut().zip(versions) {
+            match version.map(|version| version.content) {
+                Some(Content::File(blob)) => *slot = self.get(blob)?,
+                Some(_) => return Ok(None),
+                None => {}
+            }
+        }
+        Ok((!texts.iter().any(|bytes| text::is_binary(bytes))).then_some(texts))
+    }
+
     pub(super) fn put_deltas(&self, deltas: &[Delta]) -> Result<Blob> {
         self.put(
             &postcard::to_stdvec(deltas)
@@ -144,6 +163,31 @@ impl Pack {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// A new run begins without the bytes of earlier ones if they take more than this, and more than the tree does.
+const MOST_STALE_BYTES: u64 = 64 << 20;
+
+/// Between two runs, deletes a pack of which a new run could use little.
+pub(crate) fn drop_if_mostly_stale(files: &SessionFiles) -> Result<()> {
+    let size = folder(files)
+        .join("pack")
+        .metadata()
+        .map_or(0, |pack| pack.len());
+    if size <= MOST_STALE_BYTES {
+        return Ok(());
+    }
+    let _lock = Lock::exclusive(&files.lock(LockKind::Snapshots))?;
+    let mut in_use = 0;
+    let index = Index::left_by_earlier_run(files).unwrap_or_default();
+    index.top.for_each(b"", &mut |_, _, node| {
+        in_use += node.version.blob().map_or(0, |blob| blob.size)
+    });
+    if size > in_use + in_use.max(MOST_STALE_BYTES) {
+        Index::remove_all_but(files, "", 0);
+        files::remove(&folder(files))?;
+    }
+    Ok(())
 }
 
 pub(super) fn hash(bytes: &[u8]) -> BlobHash {

@@ -1,192 +1,52 @@
-//! What a worktree has that the user's tree lacks, and applying that.
-//!
-//! A record of an apply does not prove that its work is still there: the user may have applied on another branch,
-//! or thrown the changes away. So the files decide.
+//! Applying a worktree's work, and finding what would be lost with the worktree.
 
 use std::collections::BTreeMap;
 
 use super::authors::Evidence;
 use super::chain::Chain;
-use super::compare::merge::{Merge, SameChange, merge};
-use super::git;
+use super::compare::text::{self, Side};
 use super::history::History;
-use super::pack::Pack;
 use super::restore::{Disk, Owners, Plan};
-use super::version::{Delta, TreePath, Version, has_same_content, is_same};
+use super::selection::Selection;
+use super::version::{Content, Delta, TreePath, Version, has_same_content, is_same};
+use super::work::{self, Apply, Work, as_visible};
+use super::{git, sync};
 use crate::model::change::{Merged, Uncovered, UncoveredReason};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::repo::Repo;
 use crate::state::record::Record;
-use crate::sys::io_failure::Context;
 use crate::sys::lock::Lock;
 
-/// A path that has changed in the worktree at some time.
-struct Work {
-    /// From what the worker was given to what the worktree has now.
-    since_seed: Delta,
-    /// Each time that it was applied, oldest first.
-    applies: Vec<Apply>,
-    /// How many of those the user's tree still shows.
-    applies_in_place: usize,
-    /// Whether what has changed since the last of them can be merged into the user's file by itself.
-    does_rest_fit: bool,
-}
-
-struct Apply {
-    branch: Option<String>,
-    /// From what the user's tree had to what the worktree had.
-    delta: Delta,
-}
-
-impl Work {
-    /// The change that is left to make after the first `count` applies.
-    fn after_applies(&self, count: usize) -> Delta {
-        let base = self.applies[..count]
-            .last()
-            .map_or(self.since_seed.old, |apply| apply.delta.new);
-        Delta {
-            old: base,
-            ..self.since_seed.clone()
-        }
-    }
-
-    /// How many of the applies show in `users`, which is the file in the user's tree, now on `branch`.
-    fn count_applies_in(
-        &self,
-        pack: &Pack,
-        users: Option<Version>,
-        branch: Option<&str>,
-    ) -> Result<usize> {
-        if has_same_content(users, self.since_seed.old) {
-            return Ok(0);
-        }
-        for (number, apply) in self.applies.iter().enumerate().rev() {
-            let shows_since = |count: usize| -> Result<bool> {
-                let change = as_visible(Delta {
-                    new: apply.delta.new,
-                    ..self.after_applies(count)
-                });
-                Ok(match merge(pack, users, &change, SameChange::Agrees)? {
-                    Merge::Clean(merged) => has_same_content(merged, users),
-                    // On the branch of the apply, the user has gone on working on the same lines.
-                    Merge::Conflict => {
-                        apply.branch.as_deref() == branch
-                            && !has_same_content(users, apply.delta.old)
-                    }
-                })
-            };
-            // Both what this apply added and all the work up to it must show.
-            if shows_since(number)? && shows_since(0)? {
-                return Ok(number + 1);
-            }
-        }
-        Ok(0)
-    }
-
-    /// Why an apply never carries it over, if so.
-    fn why_left_out(&self) -> Option<UncoveredReason> {
-        let latest = self.since_seed.new.or(self.since_seed.old)?;
-        // A file of the user's is theirs to get back, even if the worker has made git ignore it.
-        let is_ignored =
-            latest.is_ignored && self.since_seed.old.is_none_or(|seed| seed.is_ignored);
-        if is_ignored {
-            Some(UncoveredReason::Ignored)
-        } else {
-            latest.why_unsaved()
-        }
-    }
-}
-
-/// Takes a snapshot of the worktree, and returns all that has ever changed in it. `branch` is the origin's.
-fn all_work(chain: &mut Chain, origin: &Repo, branch: Option<&str>) -> Result<Vec<Work>> {
-    chain
-        .repo
-        .top
-        .read_dir()
-        .cannot("enter the worktree", &chain.repo.top)?;
-    chain.snapshot()?;
-    let history = History::read(&chain.journal)?;
-    let index = chain.index()?;
-    let lists = history
-        .imported_since_seed
-        .into_iter()
-        .chain(history.links.iter().map(|past| past.link.deltas));
-    let mut all = BTreeMap::<TreePath, Work>::new();
-    for first in chain.pack.deltas(lists)? {
-        let now = index
-            .top
-            .find(&first.path)
-            .map(|node| node.version)
-            .filter(Version::is_on_record);
-        let since_seed = Delta { new: now, ..first };
-        all.entry(since_seed.path.clone()).or_insert(Work {
-            since_seed,
-            applies: Vec::new(),
-            applies_in_place: 0,
-            does_rest_fit: true,
-        });
-    }
-    for (branch, deltas) in &history.applies {
-        for delta in chain.pack.deltas([*deltas])? {
-            if let Some(work) = all.get_mut(&delta.path) {
-                work.applies.push(Apply {
-                    branch: branch.clone(),
-                    delta,
-                });
-            }
-        }
-    }
-    let mut disk = Disk::new(&chain.pack, &origin.top);
-    for work in all.values_mut().filter(|work| !work.applies.is_empty()) {
-        let users = disk.version_at(&work.since_seed.path)?;
-        work.applies_in_place = work.count_applies_in(&chain.pack, users, branch)?;
-        let rest = as_visible(work.after_applies(work.applies.len()));
-        work.does_rest_fit = matches!(
-            merge(&chain.pack, users, &rest, SameChange::Agrees)?,
-            Merge::Clean(_)
-        );
-    }
-    Ok(all.into_values().collect())
+/// Which conflicts the user has merged by hand.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ByHand {
+    /// Those whose lines the user has changed since an apply was refused for them.
+    WhereEdited,
+    All,
 }
 
 /// Merges into `origin` what it lacks of the worktree's work.
-pub(crate) fn apply(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
+pub(crate) fn apply(
+    chain: &mut Chain,
+    origin: &Repo,
+    selection: &Selection,
+    by_hand: ByHand,
+) -> Result<Merged> {
     // Other sessions may be applying their work to the same tree.
     let _lock = Lock::folder(&origin.top)?;
     let branch = git::current_branch(origin, &chain.deadline)?;
-    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin, branch.as_deref())?
+    let mut all = work::all(chain, origin, branch.as_deref())?;
+    let changes: Vec<Delta> = all.iter().map(|work| work.since_seed.clone()).collect();
+    let chosen = selection.among(&chain.pack, &changes)?;
+    all.retain(|work| chosen.contains(&work.since_seed.path));
+    let (left_out, carried): (Vec<Work>, Vec<Work>) = all
         .into_iter()
         .partition(|work| work.why_left_out().is_some());
-    let is_new = |work: &Work| {
-        let rest = work.after_applies(work.applies.len());
-        rest.is_worth_naming() && !is_same(rest.old, rest.new)
-    };
-    // What the user has taken out again on this branch stays out, unless they ask for it by applying again.
-    let has_new_work = carried.iter().any(is_new);
-    let stays_out = |work: &Work| {
-        let was_applied_here = work
-            .applies
-            .last()
-            .is_some_and(|apply| apply.branch == branch);
-        has_new_work
-            && was_applied_here
-            && work.applies_in_place < work.applies.len()
-            && work.does_rest_fit
-    };
-    let to_make = |work: &Work| {
-        work.after_applies(if stays_out(work) {
-            work.applies.len()
-        } else {
-            work.applies_in_place
-        })
-    };
-    let deltas: Vec<Delta> = carried
-        .iter()
-        .map(to_make)
-        .filter(|delta| !is_same(delta.old, delta.new))
-        .collect();
-
     let mut disk = Disk::new(&chain.pack, &origin.top);
+    let (mut deltas, taken_out) = deltas_to_make(&carried, branch.as_deref(), &mut disk)?;
+    let history = History::read(&chain.journal)?;
+    refuse_markers(chain, &history, &deltas)?;
+
     let mut applied = Vec::new();
     for delta in &deltas {
         applied.push(Delta {
@@ -194,47 +54,176 @@ pub(crate) fn apply(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
             ..delta.clone()
         });
     }
-    let plan = Plan::new(
-        &chain.pack,
-        &origin.top,
-        deltas.into_iter().map(as_visible).collect(),
-    )?;
-    plan.require_no_conflict()?;
-    let mut merged = plan.outcome()?;
+    let mut plan = Plan::new(&chain.pack, &origin.top, deltas.clone())?;
+    let mut merged_by_hand = Vec::new();
+    if !plan.conflicts().is_empty() {
+        let refused = chain
+            .pack
+            .deltas(history.refusals)?
+            .into_iter()
+            .map(|delta| (delta.path.clone(), delta))
+            .collect();
+        let mut unsettled = Vec::new();
+        for (delta, applied) in deltas
+            .iter_mut()
+            .zip(&mut applied)
+            .filter(|(delta, _)| plan.conflicts().contains(&delta.path))
+        {
+            if settle_by_hand(chain, delta, applied, &refused, by_hand)? {
+                merged_by_hand.push(delta.name());
+            } else {
+                unsettled.push(applied.clone());
+            }
+        }
+        plan = Plan::new(&chain.pack, &origin.top, deltas)?;
+        if !unsettled.is_empty() {
+            chain.journal.append(Record::Conflicted {
+                deltas: chain.pack.put_deltas(&unsettled)?,
+            })?;
+        }
+        plan.require_no_conflict()?;
+    }
+    let mut merged = Merged {
+        merged_by_hand,
+        ..plan.outcome()?
+    };
     merged
         .uncovered
         .extend(only_in_worktree(&left_out, &mut disk)?);
-    let taken_out = carried
-        .iter()
-        .filter(|work| stays_out(work) && work.since_seed.is_worth_naming());
-    merged.uncovered.extend(
-        taken_out.map(|work| Uncovered::path(work.since_seed.name(), UncoveredReason::TakenOut)),
-    );
-    if plan.moves_a_file() {
+    merged.uncovered.extend(taken_out);
+    if plan.moves_a_file() || !merged.merged_by_hand.is_empty() {
         plan.carry_out(Owners::OfTheFolder)?;
         let deltas = chain.pack.put_deltas(&applied)?;
-        chain.record(Record::Applied { branch, deltas })?;
-        if chain.settings.sandbox.is_none() {
-            // Otherwise these changes to the user's tree could pass for those of a command of the worker's.
-            let _ = chain.snapshot_with(Evidence::Applied);
-        }
+        let moves = Some(chain.pack.put_deltas(&plan.moves())?);
+        chain.record(Record::Applied {
+            branch,
+            deltas,
+            moves,
+        })?;
+        note_own_changes(chain);
     }
     Ok(merged)
 }
 
-/// A file that is applied is merged and listed like any other, whatever the worktree's `.gitignore` now says.
-fn as_visible(delta: Delta) -> Delta {
-    let [old, new] = [delta.old, delta.new].map(|version| {
-        version.map(|version| Version {
-            is_ignored: false,
-            ..version
-        })
-    });
-    Delta {
-        path: delta.path,
-        old,
-        new,
+/// Without a sandbox, what we have done to the user's tree could pass for the work of a command of the worker's.
+pub(crate) fn note_own_changes(chain: &mut Chain) {
+    if chain.settings.sandbox.is_none() {
+        let _ = chain.snapshot_with(Evidence::Applied);
     }
+}
+
+/// The changes that the user's tree lacks. What the user has taken out again on this branch stays out and is named,
+/// unless they ask for it by applying again.
+fn deltas_to_make(
+    carried: &[Work],
+    branch: Option<&str>,
+    users: &mut Disk,
+) -> Result<(Vec<Delta>, Vec<Uncovered>)> {
+    let mut has_new_work = false;
+    for work in carried {
+        let rest = work.after_applies(work.applies.len());
+        has_new_work = has_new_work
+            || (rest.is_worth_naming()
+                && !is_same(rest.old, rest.new)
+                && !is_same(users.version_at(&rest.path)?, rest.new));
+    }
+    let mut deltas = Vec::new();
+    let mut taken_out = Vec::new();
+    for work in carried {
+        let was_applied_here = work
+            .applies
+            .last()
+            .is_some_and(|apply| apply.branch.as_deref() == branch);
+        let stays_out = has_new_work
+            && was_applied_here
+            && work.applies_in_place < work.applies.len()
+            && work.does_rest_fit;
+        deltas.push(as_visible(work.after_applies(if stays_out {
+            work.applies.len()
+        } else {
+            work.applies_in_place
+        })));
+        if stays_out && work.since_seed.is_worth_naming() {
+            taken_out.push(Uncovered::path(
+                work.since_seed.name(),
+                UncoveredReason::TakenOut,
+            ));
+        }
+    }
+    deltas.retain(|delta| !is_same(delta.old, delta.new));
+    Ok((deltas, taken_out))
+}
+
+/// Only a file that a sync has marked is looked at, because another may hold such lines for a reason.
+fn refuse_markers(chain: &Chain, history: &History, deltas: &[Delta]) -> Result<()> {
+    let marked = chain
+        .pack
+        .deltas(history.syncs.iter().map(|sync| sync.conflicts))?;
+    let mut paths = Vec::new();
+    for delta in deltas
+        .iter()
+        .filter(|delta| marked.iter().any(|marked| marked.path == delta.path))
+    {
+        if let Some([old, new]) = chain.pack.texts(delta.files())?
+            && text::count_markers(&new) > text::count_markers(&old)
+        {
+            paths.push(delta.name());
+        }
+    }
+    if paths.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::LeftoverMarkers { paths })
+    }
+}
+
+/// If the user has merged a conflict by hand, this makes `delta` keep their side of it, and returns true.
+/// `applied` starts from the user's version, and `refused` has the same for each path's last refusal.
+fn settle_by_hand(
+    chain: &Chain,
+    delta: &mut Delta,
+    applied: &mut Delta,
+    refused: &BTreeMap<TreePath, Delta>,
+    by_hand: ByHand,
+) -> Result<bool> {
+    let users = applied.old;
+    let refusal = refused
+        .get(&delta.path)
+        .filter(|refusal| is_same(refusal.new, delta.new) && !has_same_content(refusal.old, users));
+    let then = refusal.map_or(delta.old, |refusal| refusal.old);
+    let texts = chain.pack.texts([delta.old, users, then, delta.new])?;
+    let is_edited = refusal.is_some()
+        && texts.as_ref().is_none_or(|[base, now, then, workers]| {
+            let before = text::conflicts(base, then, workers);
+            !text::conflicts(base, now, workers)
+                .iter()
+                .any(|lines| before.contains(lines))
+        });
+    if !is_edited && by_hand == ByHand::WhereEdited {
+        return Ok(false);
+    }
+    delta.new = match (texts, users, delta.new) {
+        (Some([base, now, _, workers]), Some(users), Some(_)) => {
+            let merged = text::merge_preferring(&base, &now, &workers, Side::Ours);
+            Some(Version {
+                content: Content::File(chain.pack.put(&merged)?),
+                ..users
+            })
+        }
+        _ => users,
+    };
+    delta.old = users;
+    // The work counts as applied for as long as the user's file is not as it was before their merge.
+    applied.old = then;
+    Ok(true)
+}
+
+/// Whether the checks have passed on the very files that the user's tree has now.
+pub(crate) fn has_passed_checks(chain: &Chain, origin: &Repo) -> Result<bool> {
+    Ok(chain.journal.state().checks.have_passed_this_tree
+        && !sync::differences(chain, origin)?
+            .iter()
+            .any(Delta::is_worth_naming))
 }
 
 /// Of the work that no apply carries over, what the user's tree does not have by other means.
@@ -256,8 +245,22 @@ fn only_in_worktree(left_out: &[Work], origin: &mut Disk) -> Result<Vec<Uncovere
 
 /// The paths whose work would be lost with the worktree.
 pub(crate) fn paths_at_risk(chain: &mut Chain, origin: &Repo) -> Result<Vec<String>> {
+    let (left_out, mut paths) = left_out_and_unapplied(chain, origin)?;
+    let only_here = only_in_worktree(&left_out, &mut Disk::new(&chain.pack, &origin.top))?;
+    paths.extend(only_here.iter().map(Uncovered::to_string));
+    paths.sort();
+    paths.dedup();
+    Ok(paths)
+}
+
+/// The paths that an apply would change, or would refuse for.
+pub(crate) fn unapplied_paths(chain: &mut Chain, origin: &Repo) -> Result<Vec<String>> {
+    Ok(left_out_and_unapplied(chain, origin)?.1)
+}
+
+fn left_out_and_unapplied(chain: &mut Chain, origin: &Repo) -> Result<(Vec<Work>, Vec<String>)> {
     let branch = git::current_branch(origin, &chain.deadline).unwrap_or_default();
-    let (left_out, carried): (Vec<Work>, Vec<Work>) = all_work(chain, origin, branch.as_deref())?
+    let (left_out, carried): (Vec<Work>, Vec<Work>) = work::all(chain, origin, branch.as_deref())?
         .into_iter()
         .partition(|work| work.why_left_out().is_some());
     let mut deltas = Vec::new();
@@ -270,12 +273,10 @@ pub(crate) fn paths_at_risk(chain: &mut Chain, origin: &Repo) -> Result<Vec<Stri
         deltas.push(as_visible(work.after_applies(count)));
     }
     let plan = Plan::new(&chain.pack, &origin.top, deltas)?;
-    let mut paths: Vec<String> = plan.differing_files().map(TreePath::to_string).collect();
-    let only_here = only_in_worktree(&left_out, &mut Disk::new(&chain.pack, &origin.top))?;
-    paths.extend(only_here.iter().map(Uncovered::to_string));
-    paths.sort();
-    paths.dedup();
-    Ok(paths)
+    Ok((
+        left_out,
+        plan.differing_files().map(TreePath::to_string).collect(),
+    ))
 }
 
 /// Whether work that the user's tree no longer shows was committed on the branch that it was applied on.

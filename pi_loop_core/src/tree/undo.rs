@@ -1,13 +1,15 @@
 //! Undo and redo: which deltas they merge into the tree, when they refuse, and what they record.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use camino::Utf8Path;
 
 use super::chain::Chain;
+use super::compare::net;
 use super::git;
 use super::history::{History, INHERITED, PastLink, Undo};
 use super::restore::{Owners, Plan};
+use super::selection::Selection;
 use super::version::{Delta, TreePath};
 use crate::model::change::{Merged, Uncovered};
 use crate::model::choices::Force;
@@ -21,19 +23,40 @@ use crate::sys::lock::Lock;
 struct Move {
     round: u32,
     is_redo: bool,
+    /// Some of the round stays.
+    is_partial: bool,
     /// An earlier try was killed, and may have done all there was to do.
     was_begun: bool,
 }
 
-pub(crate) fn undo(chain: &mut Chain, round: Option<u32>, force: Force) -> Result<Merged> {
+pub(crate) fn undo(
+    chain: &mut Chain,
+    round: Option<u32>,
+    selection: &Selection,
+    force: Force,
+) -> Result<Merged> {
     let top = chain.repo.top.clone();
     let _lock = lock_tree(&top)?;
     chain.snapshot()?;
     let history = History::read(&chain.journal)?;
-    let (round, links) = links_to_undo(chain, &history, round)?;
+    let (round, links) = links_to_undo(chain, &history, round, selection)?;
     let deltas = chain
         .pack
         .deltas(links.iter().map(|past| past.link.deltas))?;
+    let chosen = selection.among(
+        &chain.pack,
+        &net::join_adjacent(deltas.clone())
+            .into_values()
+            .flatten()
+            .collect::<Vec<_>>(),
+    )?;
+    let (deltas, rest): (Vec<Delta>, Vec<Delta>) = deltas
+        .into_iter()
+        .partition(|delta| selection.is_everything() || chosen.contains(&delta.path));
+    let is_partial = Plan::new(&chain.pack, &top, reversed(rest))?
+        .differing_files()
+        .next()
+        .is_some();
     let plan = Plan::new(&chain.pack, &top, reversed(deltas))?;
     // A round can be undone again where its changes still are: on another branch, or in a file that was left alone.
     if links.iter().all(|past| past.is_undone)
@@ -61,6 +84,7 @@ pub(crate) fn undo(chain: &mut Chain, round: Option<u32>, force: Force) -> Resul
         &Move {
             round,
             is_redo: false,
+            is_partial,
             was_begun,
         },
     )?;
@@ -90,6 +114,7 @@ pub(crate) fn redo(chain: &mut Chain, round: Option<u32>) -> Result<Merged> {
         &Move {
             round: undo.round,
             is_redo: true,
+            is_partial: false,
             was_begun: !undo.is_finished,
         },
     )?;
@@ -129,6 +154,7 @@ fn links_to_undo<'a>(
     chain: &Chain,
     history: &'a History,
     round: Option<u32>,
+    selection: &Selection,
 ) -> Result<(u32, Vec<&'a PastLink>)> {
     let name = chain.journal.files().name().clone();
     let mut rounds = history.by_round(|past| past.is_of_its_round() && !past.is_undone);
@@ -140,6 +166,11 @@ fn links_to_undo<'a>(
         .map(|(round, _)| round);
     let round = match round {
         Some(round) => round,
+        None if !selection.is_everything()
+            && let Some(round) = latest_round_in(chain, history, &rounds, selection)? =>
+        {
+            round
+        }
         None => History::latest_with_changes(&chain.pack, &rounds)?
             .max(blind)
             .ok_or(Error::NothingToUndo { name: name.clone() })?,
@@ -155,6 +186,32 @@ fn links_to_undo<'a>(
         .remove(&round)
         .or_else(|| history.by_round(PastLink::is_of_its_round).remove(&round));
     Ok((round, links.ok_or(Error::RoundIsEmpty { name, round })?))
+}
+
+/// The latest of `rounds` that has changed a chosen path, where that was not taken back.
+fn latest_round_in(
+    chain: &Chain,
+    history: &History,
+    rounds: &BTreeMap<u32, Vec<&PastLink>>,
+    selection: &Selection,
+) -> Result<Option<u32>> {
+    let taken_back = history.taken_back(&chain.pack)?;
+    for (round, links) in rounds.iter().rev() {
+        let changed = net::join_adjacent(
+            chain
+                .pack
+                .deltas(links.iter().map(|past| past.link.deltas))?,
+        );
+        let is_wanted = |delta: &Delta| {
+            delta.is_worth_naming()
+                && selection.has(&delta.path)
+                && !taken_back.contains(&(*round, delta.path.clone()))
+        };
+        if changed.values().flatten().any(is_wanted) {
+            return Ok(Some(*round));
+        }
+    }
+    Ok(None)
 }
 
 fn undo_to_reverse<'a>(
@@ -216,6 +273,7 @@ fn carry_out(chain: &Chain, plan: &Plan, step: &Move) -> Result<Merged> {
     let Move {
         round,
         is_redo: redo,
+        is_partial,
         was_begun,
     } = *step;
     if !plan.moves_a_file() && !was_begun {
@@ -233,7 +291,11 @@ fn carry_out(chain: &Chain, plan: &Plan, step: &Move) -> Result<Merged> {
         deltas: chain.pack.put_deltas(&plan.moves())?,
     })?;
     plan.carry_out(Owners::AsRecorded)?;
-    chain.journal.append(Record::Undone { round, redo })?;
+    chain.journal.append(Record::Undone {
+        round,
+        redo,
+        is_partial,
+    })?;
     Ok(merged)
 }
 

@@ -78,7 +78,10 @@ pub(super) fn make(files: &SessionFiles, repo: &Repo, occupant: Occupant) -> Res
     // A submodule finds its files by a path from its git folder, so this becomes a mount and no link.
     files::make_folder(&stand_in.join("modules"))?;
     let mut borrowed = format!("{}\n", real(files).join("objects"));
-    if occupant == Occupant::Checks && workers.exists() {
+    if occupant == Occupant::Checks
+        && repo.git_dir != repo.common_dir
+        && git_dir_in(&workers, repo).exists()
+    {
         files::copy_all(&git_dir_in(&workers, repo), &git_dir_in(&stand_in, repo))?;
         borrowed += &format!("{}\n", workers.join("objects"));
     } else if repo.git_dir != repo.common_dir {

@@ -48,11 +48,11 @@ macro_rules! texts_of {
 }
 
 texts_of!(Change, texts: [path, from], others: [status, added, removed]);
-texts_of!(Check, texts: [command, output], others: [passed, withheld]);
+texts_of!(Check, texts: [command, output], others: [passed, withheld, output_file, before]);
 texts_of!(Death, texts: [screen, ended, failure], others: [exit, at_once]);
 texts_of!(Earlier, texts: [message], others: [time, outcome]);
 texts_of!(Failure, texts: [reason], others: [duty]);
-texts_of!(Merged, texts: [changes, ignored, uncovered], others: [round]);
+texts_of!(Merged, texts: [changes, ignored, uncovered, conflicts, merged_by_hand, checks, others], others: [round]);
 texts_of!(IgnoredChange, texts: [path], others: [status, by, lost]);
 texts_of!(OtherChange, texts: [path], others: [status, by]);
 texts_of!(Ping, texts: [message], others: [time, before_delivery]);
@@ -61,10 +61,9 @@ texts_of!(Violation, texts: [what], others: [blocked]);
 texts_of!(
     Report,
     texts: [
-        doing, pings, earlier, typed, summary, message, screen, changes, others, ignored, uncovered, checks,
-        violations, failures, notes
+        doing, pings, earlier, typed, summary, message, screen, changes, others, ignored, uncovered, tests, fix_changes, checks, violations, failures, notes
     ],
-    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, usage, model, repo, worktree, sandbox, next]
+    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, fixes, usage, model, repo, worktree, sandbox, next]
 );
 texts_of!(
     Status,
@@ -89,6 +88,7 @@ impl HasTexts for Record {
             | Record::Typed { text }
             | Record::Dialog { title: text }
             | Record::Ping { message: text, .. }
+            | Record::CheckAdded { command: text }
             | Record::Blocked { command: text } => visit(text),
             Record::Tool { text, writes, .. } => {
                 visit(text);
@@ -102,6 +102,7 @@ impl HasTexts for Record {
                 }
             }
             Record::Stopping { cause, .. } => cause.visit_texts(visit),
+            Record::Tried { checks } => checks.visit_texts(visit),
             Record::Swept { ended } => ended.visit_texts(visit),
             Record::Snapshot(snapshot) => snapshot.visit_texts(visit),
             Record::Failed(failure) => failure.visit_texts(visit),
@@ -126,6 +127,9 @@ impl HasTexts for Record {
             | Record::Moving { .. }
             | Record::InheritedUndo { .. }
             | Record::Applied { .. }
+            | Record::Conflicted { .. }
+            | Record::Syncing
+            | Record::Synced { .. }
             | Record::Imported(_)
             | Record::Format1Snapshot(_)
             | Record::Format1Applied { .. }

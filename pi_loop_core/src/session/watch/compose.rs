@@ -45,7 +45,7 @@ pub(super) fn report(
         failures.push(Failure::new(Duty::Settings, error));
         None
     });
-    let tree = TreeNews::of(journal, round.number, freshness)?;
+    let tree = TreeNews::of(journal, round, settings.as_ref(), freshness)?;
     let mut uncovered = tree.blind_spots;
     let (changes, others, ignored) = match tree.listing {
         Some(listing) => {
@@ -59,7 +59,7 @@ pub(super) fn report(
         None => (None, None, None),
     };
     let checks = match journal.optional_record(round.verdict)? {
-        Some(Record::Checked { checks, .. }) => checks,
+        Some(Record::Checked { checks, .. }) => state.with_their_past(checks),
         _ => checks_without_result(settings.as_ref()),
     };
     let mut notes = Vec::from_iter(summary.note);
@@ -99,6 +99,9 @@ pub(super) fn report(
         others,
         ignored,
         uncovered,
+        tests: tree.weakening,
+        fixes: round.fixes,
+        fix_changes: tree.fix_changes,
         checks,
         violations: violations(journal, state)?,
         failures,
@@ -157,9 +160,9 @@ fn last_words(journal: &Journal, state: &State) -> Result<Option<String>> {
 }
 
 fn checks_without_result(settings: Option<&Settings>) -> Vec<Check> {
-    let commands = settings.into_iter().flat_map(|settings| &settings.checks);
+    let commands = settings.into_iter().flat_map(Settings::all_checks);
     commands
-        .map(|command| Check::new(command, None, None))
+        .map(|command| Check::new(&command, None, None))
         .collect()
 }
 

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use crate::model::change::{Author, Change, Uncovered};
 use crate::model::error::Result;
+use crate::state::Round;
 use crate::state::record::{Link, Record, RecordId};
 use crate::store::journal::Journal;
+use crate::store::settings::Settings;
 use crate::tree::compare::listing::Listing;
 use crate::tree::pack::Pack;
+use crate::tree::weakening;
 
 /// Whether the latest snapshot is recent enough for a report.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,13 +25,23 @@ pub(super) struct TreeNews {
     pub listing: Option<Listing>,
     /// What the snapshots could not look at.
     pub blind_spots: Vec<Uncovered>,
+    /// Signs that the tests ask for less.
+    pub weakening: Vec<String>,
+    pub fix_changes: Vec<Change>,
     /// The links before this record count as reported once the report is read.
     pub through: Option<RecordId>,
 }
 
 impl TreeNews {
     /// The worker's changes of `round`, and every change since the last report.
-    pub fn of(journal: &Journal, round: u32, freshness: Freshness) -> Result<TreeNews> {
+    pub fn of(
+        journal: &Journal,
+        round: &Round,
+        settings: Option<&Settings>,
+        freshness: Freshness,
+    ) -> Result<TreeNews> {
+        let first_fix = round.first_fix;
+        let round = round.number;
         let state = journal.view();
         let tree = &state.tree;
         if let Some(old) = tree.format1 {
@@ -59,10 +72,15 @@ impl TreeNews {
         };
         let mut listing = Listing::of_links(&pack, links(&|id, _| is_new(id)))?;
         let is_the_rounds = |link: &Link| link.author == Author::Worker && link.round == round;
+        let so_far =
+            links(&|id, link| is_the_rounds(link) || (is_new(id) && link.author == Author::Worker));
+        let deltas = pack.deltas(so_far.iter().map(|link| link.deltas))?;
+        let weakening = settings
+            .map(|settings| weakening::signs(&pack, deltas, settings))
+            .transpose()?;
+        let fixes =
+            links(&|id, link| is_the_rounds(link) && first_fix.is_some_and(|first| id > first));
         if !links(&|id, link| !is_new(id) && is_the_rounds(link)).is_empty() {
-            let so_far = links(&|id, link| {
-                is_the_rounds(link) || (is_new(id) && link.author == Author::Worker)
-            });
             listing.changes =
                 with_reversals(Listing::of_links(&pack, so_far)?.changes, listing.changes);
         }
@@ -71,6 +89,8 @@ impl TreeNews {
         Ok(TreeNews {
             listing: Some(listing),
             blind_spots,
+            weakening: weakening.unwrap_or_default(),
+            fix_changes: Listing::of_links(&pack, fixes)?.changes,
             through: Some(journal.offset()),
         })
     }
@@ -92,7 +112,7 @@ impl TreeNews {
                 TreeNews {
                     listing,
                     blind_spots: snapshot.uncovered,
-                    through: None,
+                    ..TreeNews::default()
                 }
             }
             _ => TreeNews::default(),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::model::message::Delivery;
-use crate::model::report::Check;
+use crate::model::report::{Before, Check};
 use crate::state::notice::{Need, NoticeKind, VerdictFor};
 use crate::state::record::{Origin, RecordId};
 use crate::state::tree::Actor;
@@ -25,6 +25,23 @@ impl State {
         }
     }
 
+    /// Keeps what will tell a check that the worker has broken from one that never passed.
+    pub(super) fn note_results(&mut self, checks: &[Check]) {
+        let is_untouched =
+            self.keeps_chain() && !self.tree.is_touched && self.tree.failure.is_none();
+        for check in checks {
+            if !check.has_failed() {
+                self.checks
+                    .before
+                    .insert(check.command.clone(), Before::Passed);
+            } else if is_untouched {
+                self.checks
+                    .before
+                    .insert(check.command.clone(), Before::Failed);
+            }
+        }
+    }
+
     pub(super) fn take_verdict(
         &mut self,
         id: RecordId,
@@ -40,11 +57,15 @@ impl State {
         self.end_activities(id, time, |actor| *actor == Actor::Checks(of));
         self.round.verdict = Some(id);
         let has_passed = checks.iter().all(|check| check.passed == Some(true));
+        self.note_results(checks);
+        self.checks.have_passed_this_tree = has_passed;
         let words = (!has_passed).then_some(id);
         // The keeper chose to fix before it could see a death or an instruction that has come since.
         if fix.is_some() && !self.has_exited() && !self.has_instruction() {
             self.take_instruction();
             self.checks.fixes += 1;
+            self.round.fixes += 1;
+            self.round.first_fix.get_or_insert(id);
             self.queue.push(QueuedMessage {
                 id,
                 delivery: Delivery::After,

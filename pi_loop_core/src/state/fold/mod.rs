@@ -13,6 +13,7 @@ mod turns;
 use jiff::Timestamp;
 
 use self::life::AfterDeath;
+use super::capability::Capability;
 use super::life::{ApiKey, Compaction, Process, StopReason, Trust, TurnEnd};
 use super::notice::NoticeKind;
 use super::record::{Entry, Record, RecordId};
@@ -134,10 +135,12 @@ impl State {
             Record::Snapshot(snapshot) => self.take_snapshot(id, time, snapshot),
             Record::Format1Snapshot(snapshot) => self.take_format1_snapshot(id, snapshot),
             Record::Imported(imported) => self.import_format1(id, imported),
-            Record::Moving { .. } => self.begin_undo(id, time),
+            Record::Moving { .. } | Record::Syncing => self.begin_undo(id, time),
             Record::Checked { of, checks, fix } => {
                 self.take_verdict(id, time, *of, checks, fix.as_deref())
             }
+            Record::CheckAdded { .. } => drop(self.capabilities.insert(Capability::Checks)),
+            Record::Tried { checks } => self.note_results(checks),
             Record::Overdue => {
                 if self.checks.due.is_none() {
                     self.stop_awaiting_verdict();
@@ -167,6 +170,8 @@ impl State {
             | Record::Undone { .. }
             | Record::InheritedUndo { .. }
             | Record::Applied { .. }
+            | Record::Conflicted { .. }
+            | Record::Synced { .. }
             | Record::Format1Applied { .. }
             | Record::CalledBack { .. }
             | Record::FolderRestored => {}
@@ -191,6 +196,7 @@ fn makes_advice_stale(record: &Record, advice: Option<Advice>) -> bool {
         | Record::DialogClosed
         | Record::Undone { .. }
         | Record::Applied { .. }
+        | Record::Synced { .. }
         | Record::Exited(_)
         | Record::Lost => true,
         _ => false,

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::model::change::Author;
 use crate::state::State;
 use crate::state::notice::Need;
 use crate::state::record::{Edge, Format1Snapshot, Imported, RecordId, Snapshot, Writes};
@@ -94,7 +95,18 @@ impl State {
 
     /// A snapshot that failed lets everything go on too, or the worker would be stuck.
     pub(super) fn take_snapshot(&mut self, id: RecordId, time: Timestamp, snapshot: &Snapshot) {
+        let is_unknown = snapshot.failure().is_some();
+        self.checks.have_passed_this_tree &= !is_unknown
+            && snapshot
+                .links
+                .iter()
+                .all(|link| link.author == Author::Checks);
         let tree = &mut self.tree;
+        tree.is_touched |= is_unknown
+            || snapshot
+                .links
+                .iter()
+                .any(|link| link.author == Author::Worker);
         tree.attempted_through = tree.attempted_through.max(snapshot.through);
         let has_ended = |activity: &mut Activity| matches!(activity.stage, Stage::Ended(at, _) if at < snapshot.through);
         let ended: Vec<Activity> = tree.activities.extract_if(.., has_ended).collect();
@@ -170,6 +182,7 @@ impl State {
 
     pub(super) fn import_format1(&mut self, id: RecordId, imported: &Imported) {
         self.tree.format1 = None;
+        self.tree.is_touched = true;
         self.tree
             .links
             .extend(imported.links.iter().map(|link| (id, link.clone())));

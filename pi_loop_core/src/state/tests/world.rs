@@ -421,12 +421,7 @@ impl World {
     fn end_checks(&mut self, of: RecordId, passes: bool) {
         self.keeper.verdict = Some(Record::Checked {
             of,
-            checks: vec![Check {
-                withheld: Vec::new(),
-                command: String::new(),
-                passed: Some(passes),
-                output: None,
-            }],
+            checks: vec![Check::new("", Some(passes), None)],
             fix: (!passes && self.state.may_fix(1)).then(String::new),
         });
     }

@@ -24,33 +24,13 @@ pub(crate) struct Listing {
 impl Listing {
     /// Lists what `links` have changed, which are in the chain's order.
     pub fn of_links<'a>(pack: &Pack, links: impl IntoIterator<Item = &'a Link>) -> Result<Listing> {
-        Listing::of_some(pack, links, |_| true)
-    }
-
-    /// Lists only what no patch shows, which spares reading the files.
-    pub fn of_unshown<'a>(
-        pack: &Pack,
-        links: impl IntoIterator<Item = &'a Link>,
-    ) -> Result<Listing> {
-        Listing::of_some(pack, links, |delta| !can_be_shown(delta))
-    }
-
-    fn of_some<'a>(
-        pack: &Pack,
-        links: impl IntoIterator<Item = &'a Link>,
-        is_wanted: fn(&Delta) -> bool,
-    ) -> Result<Listing> {
         let mut by_author = BTreeMap::<Author, Vec<_>>::new();
         for link in links {
             by_author.entry(link.author).or_default().push(link.deltas);
         }
         let mut listing = Listing::default();
         for (author, lists) in by_author {
-            listing.add(
-                pack,
-                author,
-                pack.deltas(lists)?.into_iter().filter(is_wanted).collect(),
-            )?;
+            listing.add(pack, author, pack.deltas(lists)?)?;
         }
         listing.uncovered.sort();
         listing.uncovered.dedup();
@@ -116,7 +96,7 @@ impl Listing {
 }
 
 /// Whether a patch can show the delta.
-pub(super) fn can_be_shown(delta: &Delta) -> bool {
+pub(crate) fn can_be_shown(delta: &Delta) -> bool {
     let has_copies = delta
         .files()
         .iter()

@@ -46,25 +46,13 @@ fn merge_texts(
     delta: &Delta,
     same_change: SameChange,
 ) -> Result<Option<Version>> {
-    let contents = [delta.old, current, delta.new].map(|version| Some(version?.content));
-    let [
-        Some(Content::File(base)),
-        Some(Content::File(ours)),
-        Some(Content::File(theirs)),
-    ] = contents
-    else {
+    let versions = [delta.old, current, delta.new];
+    if delta.is_ignored() || versions.contains(&None) {
+        return Ok(None);
+    }
+    let Some([base, ours, theirs]) = pack.texts(versions)? else {
         return Ok(None);
     };
-    if delta.is_ignored() {
-        return Ok(None);
-    }
-    let [base, ours, theirs] = [pack.get(base)?, pack.get(ours)?, pack.get(theirs)?];
-    if [&base, &ours, &theirs]
-        .iter()
-        .any(|bytes| text::is_binary(bytes))
-    {
-        return Ok(None);
-    }
     let Some(merged) = text::merge(&base, &ours, &theirs, same_change) else {
         return Ok(None);
     };

@@ -5,4 +5,4 @@ pub(super) mod merge;
 pub(crate) mod net;
 pub(crate) mod patch;
 pub(super) mod renames;
-mod text;
+pub(super) mod text;

@@ -93,6 +93,14 @@ impl<'a> Plan<'a> {
         })
     }
 
+    pub fn leaves_alone(&self, path: &TreePath) -> bool {
+        self.left.contains_key(path)
+    }
+
+    pub fn conflicts(&self) -> &BTreeSet<TreePath> {
+        &self.conflicts
+    }
+
     pub fn left_alone(&self) -> Vec<Uncovered> {
         self.left
             .iter()
@@ -110,10 +118,10 @@ impl<'a> Plan<'a> {
             .for_each(|change| change.lost = false);
         listing.uncovered.extend(self.left_alone());
         Ok(Merged {
-            round: None,
             changes: listing.changes,
             ignored: listing.ignored,
             uncovered: listing.uncovered,
+            ..Merged::default()
         })
     }
 

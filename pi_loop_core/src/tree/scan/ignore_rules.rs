@@ -9,7 +9,7 @@ use gix_ignore::glob::pattern::Case;
 use gix_ignore::glob::{Pattern, wildmatch};
 
 /// The patterns of one file, on top of those of the folders above it.
-pub(super) struct IgnoreRules<'a> {
+pub(in crate::tree) struct IgnoreRules<'a> {
     outer: Option<&'a IgnoreRules<'a>>,
     /// How many bytes of a path are above the folder that the patterns are for.
     prefix_length: usize,

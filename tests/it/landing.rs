@@ -1,0 +1,375 @@
+//! From a worker's changes to a commit that has those and nothing else.
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::rig::*;
+
+/// The added and removed lines of a patch, without their context.
+fn changed_lines(rig: &Rig, patch: &str) -> String {
+    rig.ok(&format!(
+        "{patch} | grep -v '^+++\\|^---' | grep '^[+-]' | tr -d '\\r' | xargs echo; true"
+    ))
+    .trim_end()
+    .to_owned()
+}
+
+fn pi_round(rig: &Rig, command: &str) {
+    rig.model.script([bash(command), say("Done.")]);
+    rig.round("fix", "More.");
+}
+
+#[test]
+fn three_workers_land_in_one_commit_without_the_users_lines() {
+    let rig = Rig::in_git();
+    rig.write("lib.sh", "old_name() { :; }\n");
+    rig.write(
+        "run-tests",
+        ". ./lib.sh; set -e; for test in tests/*.sh; do . ./$test; done\n",
+    );
+    rig.write("tests/first.sh", ":\n");
+    rig.ok("git add .; git commit -qm lib; sed -i s/^1$/mine/ a.txt; echo mine > notes; echo staged >> b.txt; git add b.txt");
+    let work = [
+        (
+            "rename",
+            "sed -i s/old_name/new_name/ lib.sh; sed -i s/^10$/by-rename/ a.txt",
+        ),
+        (
+            "overlap",
+            "sed -i 's/^10$/by-overlap/; s/^15$/also-overlap/' a.txt; echo junk > junk",
+        ),
+        ("tester", "echo old_name > tests/second.sh"),
+    ];
+    for (name, command) in work {
+        rig.model.script([bash(command), say("Done.")]);
+        assert_has!(
+            rig.ok(&format!(
+                "pi-launch {name} ../brief.md --worktree --check 'sh run-tests' --wait"
+            )),
+            "check: passed"
+        );
+    }
+    assert_has!(
+        rig.ok("pi-loop undo overlap -- junk"),
+        "undone in part",
+        "changed: D junk -1\n"
+    );
+    assert!(
+        !rig.ok("pi-loop apply rename").contains("check:"),
+        "the checks had passed on these very files"
+    );
+
+    rig.fails("pi-loop apply overlap", "pi-loop sync overlap");
+    assert_has!(
+        rig.ok("pi-loop sync overlap"),
+        "M lib.sh",
+        "conflict: a.txt"
+    );
+    rig.fails(
+        "pi-loop apply overlap",
+        "still have conflict markers: a.txt",
+    );
+    rig.model.script([
+        bash("sed -i '/^<<<<<<< /,/^>>>>>>> /c by-both' a.txt"),
+        say("Solved."),
+    ]);
+    rig.round("overlap", "Solve it.");
+    assert_has!(
+        rig.model.last().texts("user").concat(),
+        "undid a part of",
+        "junk",
+        "conflict markers",
+        "a.txt"
+    );
+    assert_eq!(
+        changed_lines(&rig, "pi-loop diff overlap --all"),
+        "-by-rename +by-both -15 +also-overlap"
+    );
+    rig.ok("pi-loop apply overlap");
+
+    assert_has!(
+        rig.exits(7, "pi-loop apply tester"),
+        "check: failed (sh run-tests)",
+        "old_name: not found",
+        "pi-loop sync tester"
+    );
+    rig.model
+        .script([bash("echo new_name > tests/second.sh"), say("Mended.")]);
+    rig.ok("pi-loop sync tester && pi-loop send tester 'The name has changed.' --wait && pi-loop apply tester && sh run-tests");
+
+    rig.ok("git stash -q; git stash pop -q --index; for name in rename overlap tester; do pi-loop stage $name || exit; done");
+    assert_eq!(
+        rig.ok("git status --short"),
+        "MM a.txt\nM  b.txt\nM  lib.sh\nA  tests/second.sh\n?? notes\n"
+    );
+    rig.ok("git commit -qm landed");
+    assert_eq!(
+        changed_lines(&rig, "git show"),
+        "-10 +by-both -15 +also-overlap +staged -old_name() { :; } +new_name() { :; } +new_name"
+    );
+    assert_eq!(changed_lines(&rig, "git diff"), "-1 +mine");
+    assert_eq!(
+        rig.ok("pi-loop stop --all >&2; pi-loop gc; git worktree list | wc -l"),
+        "overlap removed\nrename removed\ntester removed\n1\n"
+    );
+}
+
+#[test]
+fn diff_all_and_stage_have_only_what_is_left_of_the_workers_changes() {
+    let rig = Rig::in_git();
+    rig.ok("sed -i s/^1$/mine/ a.txt");
+    rig.pi("--wait", [bash("sed -i 's/^7$/seven/; s/^12$/twelve/; /^17$/d' a.txt; echo new > new; echo gone > gone"), say("Done.")]);
+    pi_round(&rig, "sed -i s/^seven$/undone/ a.txt; rm b.txt");
+    rig.ok("pi-loop undo fix; sed -i s/^twelve$/12/ a.txt; rm gone");
+    pi_round(&rig, "chmod +x b.txt; printf '\\0' > binary");
+    let expected = "-7 +seven -17 +new";
+    assert_eq!(changed_lines(&rig, "pi-loop diff fix --all"), expected);
+    assert_eq!(
+        rig.ok("pi-loop diff fix --all 2>&1 >../patch; git apply --cached --check ../patch"),
+        ""
+    );
+
+    assert_has!(
+        rig.ok("mkdir sub; cd sub; pi-loop stage fix -- ../new"),
+        "changed: A new +1\n"
+    );
+    rig.fails(
+        "pi-loop stage fix -- typo",
+        "no change of the worker's at `typo`",
+    );
+    rig.ok("pi-loop stage fix");
+    assert_eq!(
+        (
+            changed_lines(&rig, "git diff --cached"),
+            changed_lines(&rig, "git diff")
+        ),
+        (expected.into(), "-1 +mine".into())
+    );
+    assert_eq!(
+        rig.ok("git status --short"),
+        "MM a.txt\nM  b.txt\nA  binary\nA  new\n"
+    );
+
+    // A later round may change the very lines that are committed or staged by then.
+    for (before, word, commit) in [
+        ("seven", "sieben", "git commit -qm one"),
+        ("sieben", "sept", "true"),
+    ] {
+        rig.ok(commit);
+        pi_round(&rig, &format!("sed -i s/^{before}$/{word}/ a.txt"));
+        rig.ok("pi-loop stage fix");
+        assert_eq!(
+            changed_lines(&rig, "git diff --cached"),
+            format!("-seven +{word}")
+        );
+    }
+    assert_has!(rig.ok("pi-loop stage fix"), "nothing more to stage");
+    assert_eq!(changed_lines(&rig, "git diff"), "-1 +mine");
+}
+
+#[test]
+fn a_hunk_that_rests_on_the_users_work_stages_nothing() {
+    let rig = Rig::in_git();
+    rig.ok("sed -i s/^5$/mine/ a.txt; echo mine > notes");
+    rig.puppet("fix", "");
+    rig.round(
+        "fix",
+        "sed -i s/mine/ours/ a.txt; echo more | tee -a notes >> b.txt",
+    );
+    rig.fails(
+        "pi-loop stage fix",
+        "rest on uncommitted work of yours: a.txt, notes",
+    );
+    assert_eq!(rig.ok("git diff --cached"), "");
+    rig.ok("git add a.txt notes; pi-loop stage fix");
+    assert_eq!(rig.ok("git diff"), "");
+}
+
+#[test]
+fn stage_goes_through_gits_filters_and_line_ends_and_leaves_what_is_ignored() {
+    let rig = Rig::in_git();
+    rig.link("git-crypt", &tool("git-crypt/usr/bin/git-crypt"));
+    rig.ok("git-crypt init; printf 'secret filter=git-crypt diff=git-crypt\\n*.bat text=auto\\n' > .gitattributes; echo .env > .gitignore");
+    rig.ok("seq 20 > secret; seq 20 | sed 's/$/\\r/' > 'ü b.bat'; git add . 2>&1; git commit -qm more; sed -i '1s/1/mine/' secret *.bat");
+    rig.puppet("fix", "--check 'sed -i s/ten/TEN/ secret; touch lock'");
+    rig.round("fix", "sed -i s/^10/ten/ secret *.bat; echo x > .env");
+    assert_has!(rig.ok("pi-loop stage fix"), ".env (ignored by git)");
+    assert_eq!(
+        changed_lines(&rig, "git diff --cached"),
+        "-10 +TEN -10 +ten"
+    );
+    rig.ok("! git show :secret | grep -a TEN && ! git show ':ü b.bat' | grep $'\\r'");
+
+    rig.ok("git config filter.own.clean 'sh ./clean.sh'");
+    rig.round("fix", "echo cat > clean.sh");
+    rig.fails("pi-loop stage fix", "would run `clean.sh` as a filter");
+}
+
+#[test]
+fn a_part_of_a_round_is_undone_redone_and_applied() {
+    let rig = Rig::in_git();
+    rig.pi(
+        "--worktree --wait",
+        [
+            bash("mkdir -p d/e; echo 1 > d/e/f.md; mv b.txt c.txt; echo one >> a.txt"),
+            say("Done."),
+        ],
+    );
+    pi_round(&rig, "echo two >> a.txt; echo 2 > two.md");
+    let undo = |paths: &str| rig.ok(&format!("pi-loop undo fix -- {paths}"));
+    assert_has!(
+        undo("a.txt"),
+        "round 2 undone in part",
+        "changed: M a.txt -1\n"
+    );
+    assert_has!(undo("a.txt"), "round 1 undone in part");
+    assert_has!(undo("c.txt"), "R c.txt → b.txt");
+    assert_eq!(changed_lines(&rig, "pi-loop diff fix --all"), "+1 +2");
+    rig.ok("pi-loop undo fix --redo");
+    assert_has!(undo("'*.md'"), "round 2", "D two.md");
+    assert_has!(
+        rig.ok("pi-loop apply fix -- d c.txt"),
+        "R b.txt → c.txt, A d/e/f.md +1\n"
+    );
+    assert_has!(rig.ok("pi-loop stage fix"), "a.txt (not applied)");
+    rig.fails("pi-loop stop fix --purge", "not applied: a.txt;");
+    assert_has!(rig.ok("pi-loop undo fix"), "round 1 undone");
+}
+
+#[test]
+fn a_conflict_can_be_merged_by_hand() {
+    let rig = Rig::in_git();
+    rig.puppet("fix", "--worktree");
+    rig.round("fix", "sed -i 's/^5$/theirs/; s/^15$/free/' a.txt");
+    rig.fails("sed -i s/^5$/ours/ a.txt; pi-loop apply fix", "conflict");
+    rig.fails(
+        "sed -i s/^20$/elsewhere/ a.txt; pi-loop apply fix",
+        "conflict",
+    );
+    assert_has!(
+        rig.ok("sed -i s/^ours$/both/ a.txt; pi-loop apply fix"),
+        "kept your merge by hand in: a.txt"
+    );
+    assert_eq!(
+        changed_lines(&rig, "git diff"),
+        "-5 +both -15 +free -20 +elsewhere"
+    );
+    assert_has!(rig.ok("pi-loop apply fix"), "nothing to apply");
+
+    rig.round("fix", "sed -i s/^9$/theirs/ b.txt");
+    rig.ok("sed -i s/^9$/both/ b.txt; pi-loop apply fix --merged && grep both b.txt && pi-loop stop fix --purge");
+}
+
+#[test]
+fn a_sync_brings_the_users_changes_and_never_sends_them_back() {
+    let rig = Rig::in_git();
+    rig.ok("printf 'a\\0' > image; echo .env > .gitignore; seq 3 > doomed");
+    rig.pi(
+        "--worktree --wait",
+        [
+            bash("sed -i s/^5$/theirs/ a.txt; printf 'b\\0' > image; echo 4 >> doomed"),
+            say("Done."),
+        ],
+    );
+    rig.ok("pi-loop apply fix -- a.txt; sed -i s/^15$/mine/ a.txt; rm b.txt doomed; echo mine | tee .env > notes; printf 'c\\0' > image");
+    assert_has!(
+        rig.ok("pi-loop sync fix"),
+        "M a.txt +1 -1, D b.txt -20, M doomed +3, A notes +1",
+        "image (both changed it",
+        "conflict: doomed"
+    );
+    pi_round(&rig, "test ! -e .env && rm doomed; printf 'c\\0' > image");
+    // The user thinks better of their own changes. The worker's stays theirs to lose.
+    rig.ok("git checkout a.txt b.txt; rm notes");
+    rig.fails("pi-loop stop fix --purge", "not applied: a.txt;");
+    rig.ok("pi-loop apply fix");
+    assert_eq!(
+        (changed_lines(&rig, "git diff"), rig.ok("ls | xargs")),
+        ("-5 +theirs".into(), "a.txt b.txt image\n".into())
+    );
+}
+
+#[test]
+fn apply_checks_the_merged_tree_unless_told_not_to() {
+    let rig = Rig::in_git();
+    rig.puppet(
+        "fix",
+        "--worktree --check 'test ! -e mine || { touch artefact; false; }'",
+    );
+    rig.round("fix", "touch one");
+    assert_has!(
+        rig.exits(7, "touch mine; pi-loop apply fix"),
+        "A one",
+        "others: A artefact (checks)",
+        "check: failed"
+    );
+    assert_eq!(rig.round("fix", "touch two")["violations"], json!([]));
+    assert!(!rig.ok("pi-loop apply fix --no-check").contains("check"));
+}
+
+#[test]
+fn stop_takes_several_and_gc_keeps_what_is_unread_or_unapplied() {
+    let rig = Rig::in_git();
+    rig.ok("git clone -q . ../other");
+    for (name, flags) in [
+        ("done", ""),
+        ("unread", ""),
+        ("unapplied", "--worktree"),
+        ("replaced", "--worktree"),
+        ("theirs", ""),
+    ] {
+        rig.puppet(name, flags);
+        rig.round(name, &format!("touch {name}"));
+    }
+    rig.puppet("replaced", "--force");
+    rig.ok("cd ../other; pi-launch theirs ../brief.md --force --worker sh -- -c 'sleep 600'; pi-notify unread hello");
+    assert_eq!(
+        rig.exits(1, "pi-loop stop done typo unread"),
+        "done stopped\nunread stopped\n"
+    );
+    assert_eq!(
+        rig.ok("pi-loop stop --all"),
+        "replaced stopped\nunapplied stopped\n"
+    );
+    let earlier = rig.private("theirs").join("earlier/1");
+    rig.ok(&format!("touch -d '31 days ago' {earlier}"));
+
+    let planned = rig.ok(&format!(
+        "pi-loop gc --dry-run; test -e {earlier} -a -e ../state/done"
+    ));
+    assert_has!(
+        planned,
+        "done would be removed",
+        "unread kept: it has an unread",
+        "unapplied kept: its worktree",
+        "orphaned worktree"
+    );
+    assert_eq!(planned.matches("orphaned").count(), 1);
+    assert_eq!(rig.ok("pi-loop gc"), planned.replace("would be ", ""));
+    assert_eq!(rig.ok(&format!("test ! -e {earlier}; ls ../state | xargs; ls ~/.local/share/pi-loop/worktrees/*/replaced | wc -l")), "theirs unapplied unread\n1\n");
+    assert_has!(rig.ok("pi-loop doctor"), "MB in the store");
+}
+
+#[test]
+fn a_relaunch_drops_the_snapshots_of_files_that_are_long_gone() {
+    let rig = Rig::in_git();
+    rig.puppet("fix", "");
+    rig.round(
+        "fix",
+        "for n in 1 2 3; do head -c 30M /dev/urandom > big$n; done",
+    );
+    rig.round("fix", "rm big*");
+    rig.puppet("fix", "--force");
+    assert_eq!(
+        each(&rig.round("fix", "touch new")["changes"], "path"),
+        ["new"]
+    );
+    assert!(
+        rig.private("fix")
+            .join("snapshots/pack")
+            .metadata()
+            .unwrap()
+            .len()
+            < 1 << 20
+    );
+}

@@ -63,7 +63,7 @@ pub enum Command {
     /// Sleep until a worker has something to tell, then print it
     #[command(after_help = WATCH_EXAMPLES)]
     Watch(Watch),
-    /// Wake the supervisor: notify [SESSION] MESSAGE
+    /// Wake the supervisor: notify [--ask] [SESSION] MESSAGE
     #[command(disable_help_flag = true)]
     Notify {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -72,12 +72,9 @@ pub enum Command {
     /// Send the worker a message, which reaches the model byte for byte
     Send(Send),
     /// Show where each session stands; nothing is marked read
-    Status {
-        session: Option<SessionName>,
-        /// Print one JSON object a line
-        #[arg(long)]
-        json: bool,
-    },
+    Status(Status),
+    /// Print a report again; nothing is marked read
+    Report(Report),
     /// Tell the story of a session so far
     Log(Log),
     /// Print the patch of what changed during a round
@@ -107,15 +104,11 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Write the skill that teaches Claude Code the loop
-    Init {
-        /// Write it under ~/.claude, for every project
-        #[arg(long)]
-        user: bool,
-        /// Replace files that differ, keeping a copy of each
-        #[arg(long)]
-        force: bool,
-    },
+    /// Give Claude Code the skill that teaches it the loop, and the hooks that wake it
+    Init(Init),
+    /// What those hooks run
+    #[command(subcommand, hide = true)]
+    Hook(Hook),
     /// Check tmux, git, pi, the key, the sandbox, the state root, the store and the config
     Doctor,
     /// Print a completion script for a shell
@@ -213,6 +206,9 @@ pub struct Waiting {
     /// Do not wake for what is unread now
     #[arg(long)]
     pub next: bool,
+    /// Add the round's patch to the report, if it is short
+    #[arg(long)]
+    pub diff: bool,
     /// Print one JSON object a line
     #[arg(long)]
     pub json: bool,
@@ -220,7 +216,7 @@ pub struct Waiting {
 
 /// For a command that can go on to watch.
 #[derive(Args)]
-#[command(group(clap::ArgGroup::new("watching").args(["timeout", "stall", "next"]).multiple(true).requires("wait")))]
+#[command(group(clap::ArgGroup::new("watching").args(["timeout", "stall", "next", "diff"]).multiple(true).requires("wait")))]
 pub struct Then {
     /// Go on to watch
     #[arg(long)]
@@ -261,6 +257,29 @@ pub struct Resume {
     pub lifts: Lifts,
     #[command(flatten)]
     pub then: Then,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Show more of this one
+    pub session: Option<SessionName>,
+    /// Keep the table up to date, until Ctrl-C
+    #[arg(long, conflicts_with = "json")]
+    pub watch: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    pub session: SessionName,
+    /// All reports on this round [default: only the latest report]
+    #[arg(long, value_name = "N")]
+    pub round: Option<u32>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -344,4 +363,33 @@ pub struct Stop {
     /// Purge even a worktree whose work was not applied
     #[arg(long, requires = "purge")]
     pub force: bool,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// For every project, in place of this folder
+    #[arg(long)]
+    pub user: bool,
+    /// Also write the skill for Codex
+    #[arg(long)]
+    pub codex: bool,
+    /// Also write the skill for pi
+    #[arg(long)]
+    pub pi: bool,
+    /// Replace skill files that differ, keeping a copy of each
+    #[arg(long)]
+    pub force: bool,
+    /// Take out the hooks and the skill
+    #[arg(long, conflicts_with = "force")]
+    pub remove: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Hook {
+    /// Sleep until one of this Claude's workers reports; then print that to standard error and exit 75
+    Wait,
+    /// List this Claude's workers
+    Context,
+    /// Approve a command that only reads
+    Approve,
 }

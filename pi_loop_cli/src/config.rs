@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
-    Brief, Caller, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StateDir,
-    StateRoot, Tmux,
+    Brief, Caller, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StandBy,
+    StateDir, StateRoot, Tmux,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -42,6 +42,7 @@ pub struct Config {
     stall: Option<Duration>,
     #[serde(deserialize_with = "duration::deserialize")]
     pub check_timeout: Option<Duration>,
+    pub on_wake: Option<String>,
     pub guard: Guardrails,
     pub sandbox: SandboxConfig,
 }
@@ -152,6 +153,12 @@ impl Config {
         }
     }
 
+    /// Whether the caller is an agent that our hooks wake, so that it has no need to watch.
+    pub fn is_caller_woken(&self) -> bool {
+        StandBy::new(self.root(), self.tmux(), Caller::current())
+            .is_some_and(|stand_by| stand_by.is_in_place())
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             timeout: self.timeout,
@@ -253,7 +260,7 @@ pub fn home() -> Option<Utf8PathBuf> {
     env::home_dir().and_then(|home| home.try_into().ok())
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 

@@ -11,6 +11,8 @@ use crate::{output, remedy};
 
 pub const FAILED: u8 = 1;
 pub const CHECKS_FAILED: u8 = 7;
+/// Claude Code wakes for a hook that exits with 2, which a usage error does too. So the hook's shell turns this into 2.
+pub const HOOK_HAS_REPORT: u8 = 75;
 /// A shell shows this for a program that SIGPIPE has ended.
 const CLOSED_PIPE: u8 = 141;
 

@@ -58,3 +58,19 @@ pub fn quoted(word: &str) -> String {
         shlex::try_quote(word).unwrap_or_default().into_owned()
     }
 }
+
+pub struct TerminalSize {
+    pub columns: usize,
+    pub rows: usize,
+}
+
+/// Returns `None` if standard output is no terminal.
+pub fn terminal_size() -> Option<TerminalSize> {
+    let size = rustix::termios::tcgetwinsize(io::stdout())
+        .ok()
+        .filter(|size| size.ws_col > 0)?;
+    Some(TerminalSize {
+        columns: size.ws_col.into(),
+        rows: size.ws_row.into(),
+    })
+}

@@ -82,10 +82,29 @@ fn remedy_for(error: &Error) -> Option<String> {
             "take those edits out or merge by hand (`pi-loop diff` has the changes), then try again"
                 .into()
         }
+        Error::NoReport { name, .. } => format!("`pi-loop log {name}` tells what has happened"),
+        Error::ReadOnlyStore { .. } => format!("`status`, `report`, `log` and `diff` work all the same. {}", way_out_of_agents_sandbox().unwrap_or("Make it writable, or name another in PI_LOOP_STORE")),
+        Error::Unreachable { message, .. } if message.contains("not permitted") => way_out_of_agents_sandbox()?.into(),
         Error::NoSandbox { problem } => for_sandbox(problem).into(),
         Error::Start { cause, .. } => return remedy_for_start(cause),
         _ => return None,
     })
+}
+
+fn way_out_of_agents_sandbox() -> Option<&'static str> {
+    if env::var_os("CODEX_THREAD_ID")
+        .or(env::var_os("CODEX_SANDBOX_NETWORK_DISABLED"))
+        .is_some()
+    {
+        Some(
+            "The cause is Codex's sandbox. The user can let pi-loop out of it with the line \
+             `prefix_rule(pattern=[[\"pi-loop\", \"pi-launch\", \"pi-watch\"]], decision=\"allow\")` in ~/.codex/rules/default.rules",
+        )
+    } else {
+        env::var_os("CLAUDECODE").map(|_| "The cause is Claude Code's sandbox. The user can let pi-loop out of it with \
+             `\"sandbox\": {\"excludedCommands\": [\"pi-loop *\", \"pi-launch *\", \"pi-watch *\"]}` in its settings. \
+             A command with a here-document stays inside, so give the brief as a file")
+    }
 }
 
 pub fn for_sandbox(problem: &SandboxProblem) -> &'static str {

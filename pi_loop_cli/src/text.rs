@@ -1,6 +1,7 @@
 //! Making text from a worker safe to show. It must not command the terminal, nor pass for a line of ours.
 
 use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
+use unicode_width::UnicodeWidthStr;
 
 const ESCAPE: char = '\x1b';
 
@@ -21,6 +22,19 @@ pub fn one_line(text: &str, max: usize) -> String {
         line.push('…');
     }
     line
+}
+
+/// As much of a printable `line` as fits into `width` columns of a terminal, ending in `…` if it was cut.
+pub fn within_width(line: &str, width: usize) -> String {
+    if line.width() <= width {
+        return line.to_owned();
+    }
+    let ends = line.char_indices().map(|(end, _)| end);
+    let end = ends
+        .take_while(|end| line[..*end].width() < width)
+        .last()
+        .unwrap_or(0);
+    format!("{}…", &line[..end])
 }
 
 #[derive(Clone, Copy, PartialEq)]

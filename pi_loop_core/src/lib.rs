@@ -70,6 +70,8 @@ mod keeper;
 
 mod agent;
 
+mod report;
+
 mod ping;
 
 mod policy;
@@ -107,7 +109,7 @@ pub use crate::model::report::{
 pub use crate::model::requirement::Requirement;
 pub use crate::model::sandbox::{SandboxMode, SandboxProblem};
 pub use crate::model::start::{LaunchNote, StartFailure};
-pub use crate::model::status::Status;
+pub use crate::model::status::{CheckResult, Status};
 pub use crate::model::terminal::Terminal;
 pub use crate::ping::protocol::PingProtocol;
 pub use crate::policy::sandbox::trial::try_sandbox;
@@ -117,6 +119,7 @@ pub use crate::session::builder::SessionBuilder;
 pub use crate::session::diff::{Diff, DiffOptions, Rounds};
 pub use crate::session::tidy::KeptFor;
 pub use crate::session::undo::UndoOptions;
+pub use crate::session::watch::stand_by::StandBy;
 pub use crate::session::watch::{Canceller, Wake, Watcher};
 pub use crate::store::state_dir::{StateDir, StateRoot};
 pub use crate::terminal::Multiplexer;

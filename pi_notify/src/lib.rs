@@ -1,4 +1,4 @@
-//! `pi-notify [SESSION] MESSAGE`: the command with which a worker wakes its supervisor.
+//! `pi-notify [--ask] [SESSION] MESSAGE`: the command with which a worker wakes its supervisor.
 //!
 //! This crate is the command's arguments, messages and exit codes. Two programs are the command: the binary of
 //! that name, and the helper that `pi_loop_core` puts on a worker's `PATH`. Each passes in how it sends a ping.
@@ -16,21 +16,22 @@ const EXIT_USAGE: u8 = 2;
 const HELP: &str = "\
 Wake the supervisor of a pi-loop session
 
-Usage: pi-notify [SESSION] MESSAGE
+Usage: pi-notify [--ask] [SESSION] MESSAGE
 
 SESSION is $PI_LOOP_SESSION, which is set inside a worker, else pi-loop.
 MESSAGE is one argument of at most 64 KiB. It may start with `-`.
+--ask marks it as a question, whose answer the worker needs in order to go on.
 
 Examples:
   pi-notify 'fixed the off-by-one, added a test'
-  pi-notify fix 'which database should I use?'";
+  pi-notify --ask fix 'which database should I use?'";
 
 /// Runs the command on `arguments`, which do not include the program's name, and returns its exit code.
 ///
-/// `send` gets the session, if one is named, and the message.
+/// `send` gets the session, if one is named, the message, and whether that is a question.
 pub fn run<Session, Failure>(
     arguments: &[OsString],
-    send: impl FnOnce(Option<Session>, &str) -> Result<(), Failure>,
+    send: impl FnOnce(Option<Session>, &str, bool) -> Result<(), Failure>,
 ) -> u8
 where
     Session: FromStr<Err: Display>,
@@ -40,8 +41,13 @@ where
         .iter()
         .map(|word| word.to_string_lossy())
         .collect();
-    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
-    // A message may start with `-`, so only help and version are options.
+    let mut words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+    let ask = words
+        .iter()
+        .take_while(|word| **word != "--")
+        .position(|word| *word == "--ask");
+    let is_question = ask.map(|index| words.remove(index)).is_some();
+    // A message may start with `-`, so nothing else is an option but help and version.
     let (name, message) = match words[..] {
         ["-h" | "--help"] => return print(HELP),
         ["-V" | "--version"] => return print(concat!("pi-notify ", env!("CARGO_PKG_VERSION"))),
@@ -49,7 +55,7 @@ where
         [name, message] | [name, "--", message] | ["--", name, message] => (Some(name), message),
         _ => {
             return fail(
-                "usage: pi-notify [SESSION] MESSAGE, with the message in quotes",
+                "usage: pi-notify [--ask] [SESSION] MESSAGE, with the message in quotes",
                 EXIT_USAGE,
             );
         }
@@ -58,7 +64,7 @@ where
         Ok(session) => session,
         Err(error) => return fail(error, EXIT_USAGE),
     };
-    let Err(error) = send(session, message) else {
+    let Err(error) = send(session, message, is_question) else {
         return 0;
     };
     // Two words without quotes look like a session and a message.

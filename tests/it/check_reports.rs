@@ -248,7 +248,7 @@ fn the_output_of_go_is_cut_to_its_failures() {
     rig.link("go", &tool("go/bin/go"));
     rig.write("go.mod", "module app\ngo 1.26\n");
     let noise: String = (0..60)
-        .map(|n| format!("func TestOld{n}(t *testing.T) {{ t.Log(\"NOISE\") }}\n"))
+        .map(|n| format!("func TestOld{n}(t *testing.T) {{ for range 3 {{ t.Run(\"x\", func(t *testing.T) {{ t.Log(\"NOISE: 1 failed\") }}) }} }}\n"))
         .collect();
     rig.write("a_test.go", &format!("package app\nimport \"testing\"\nfunc TestSum(t *testing.T) {{ t.Error(\"got 41, want 42\") }}\n{noise}"));
     assert_excerpt(
@@ -285,5 +285,19 @@ fn the_output_of_any_other_program_is_cut_to_its_end() {
         &Rig::new(),
         "echo NOI''SE; seq 2000; printf 'working\\rno luck\\n'; false",
         &["2000\nno luck", "exit status: 1"],
+    );
+}
+
+#[test]
+fn a_test_that_a_rename_switches_off_is_named() {
+    let rig = Rig::in_git();
+    rig.ok(
+        "mkdir tests; seq 10 > tests/test_a.py; seq 20 30 > a_test.go; seq 40 50 > tests/test_b.py",
+    );
+    rig.puppet("fix", "");
+    let report = rig.round("fix", "mv tests/test_a.py tests/off.py; mv a_test.go a_test.go.bak; mv tests/test_b.py tests/test_c.py");
+    assert_eq!(
+        report["tests"],
+        json!(["a_test.go was deleted", "tests/test_a.py was deleted"])
     );
 }

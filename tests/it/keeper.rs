@@ -106,7 +106,7 @@ fn a_duty_that_fails_is_recorded_once_shown_and_tried_again() {
     rig.await_status("fix", "unread", "error");
     assert_has!(
         rig.ok("pi-loop status"),
-        "failed handing the worker its messages: cannot write"
+        "failed: handing the worker its messages: cannot write"
     );
     assert_has!(
         rig.exits(3, "pi-watch fix"),

@@ -6,7 +6,7 @@ use crate::assert_has;
 use crate::rig::*;
 
 /// The added and removed lines of a patch, without their context.
-fn changed_lines(rig: &Rig, patch: &str) -> String {
+pub fn changed_lines(rig: &Rig, patch: &str) -> String {
     rig.ok(&format!(
         "{patch} | grep -v '^+++\\|^---' | grep '^[+-]' | tr -d '\\r' | xargs echo; true"
     ))
@@ -14,7 +14,7 @@ fn changed_lines(rig: &Rig, patch: &str) -> String {
     .to_owned()
 }
 
-fn pi_round(rig: &Rig, command: &str) {
+pub fn pi_round(rig: &Rig, command: &str) {
     rig.model.script([bash(command), say("Done.")]);
     rig.round("fix", "More.");
 }
@@ -112,97 +112,6 @@ fn three_workers_land_in_one_commit_without_the_users_lines() {
         rig.ok("pi-loop stop --all >&2; pi-loop gc; git worktree list | wc -l"),
         "overlap removed\nrename removed\ntester removed\n1\n"
     );
-}
-
-#[test]
-fn diff_all_and_stage_have_only_what_is_left_of_the_workers_changes() {
-    let rig = Rig::in_git();
-    rig.ok("sed -i s/^1$/mine/ a.txt");
-    rig.pi("--wait", [bash("sed -i 's/^7$/seven/; s/^12$/twelve/; /^17$/d' a.txt; echo new > new; echo gone > gone"), say("Done.")]);
-    pi_round(&rig, "sed -i s/^seven$/undone/ a.txt; rm b.txt");
-    rig.ok("pi-loop undo fix; sed -i s/^twelve$/12/ a.txt; rm gone");
-    pi_round(&rig, "chmod +x b.txt; printf '\\0' > binary");
-    let expected = "-7 +seven -17 +new";
-    assert_eq!(changed_lines(&rig, "pi-loop diff fix --all"), expected);
-    assert_eq!(
-        rig.ok("pi-loop diff fix --all 2>&1 >../patch; git apply --cached --check ../patch"),
-        ""
-    );
-
-    assert_has!(
-        rig.ok("mkdir sub; cd sub; pi-loop stage fix -- ../new"),
-        "changed: A new +1\n"
-    );
-    rig.fails(
-        "pi-loop stage fix -- typo",
-        "no change of the worker's at `typo`",
-    );
-    rig.ok("pi-loop stage fix");
-    assert_eq!(
-        (
-            changed_lines(&rig, "git diff --cached"),
-            changed_lines(&rig, "git diff")
-        ),
-        (expected.into(), "-1 +mine".into())
-    );
-    assert_eq!(
-        rig.ok("git status --short"),
-        "MM a.txt\nM  b.txt\nA  binary\nA  new\n"
-    );
-
-    // A later round may change the very lines that are committed or staged by then.
-    for (before, word, commit) in [
-        ("seven", "sieben", "git commit -qm one"),
-        ("sieben", "sept", "true"),
-    ] {
-        rig.ok(commit);
-        pi_round(&rig, &format!("sed -i s/^{before}$/{word}/ a.txt"));
-        rig.ok("pi-loop stage fix");
-        assert_eq!(
-            changed_lines(&rig, "git diff --cached"),
-            format!("-seven +{word}")
-        );
-    }
-    assert_has!(rig.ok("pi-loop stage fix"), "nothing more to stage");
-    assert_eq!(changed_lines(&rig, "git diff"), "-1 +mine");
-}
-
-#[test]
-fn a_hunk_that_rests_on_the_users_work_stages_nothing() {
-    let rig = Rig::in_git();
-    rig.ok("sed -i s/^5$/mine/ a.txt; echo mine > notes");
-    rig.puppet("fix", "");
-    rig.round(
-        "fix",
-        "sed -i s/mine/ours/ a.txt; echo more | tee -a notes >> b.txt",
-    );
-    rig.fails(
-        "pi-loop stage fix",
-        "rest on uncommitted work of yours: a.txt, notes",
-    );
-    assert_eq!(rig.ok("git diff --cached"), "");
-    rig.ok("git add a.txt notes; pi-loop stage fix");
-    assert_eq!(rig.ok("git diff"), "");
-}
-
-#[test]
-fn stage_goes_through_gits_filters_and_line_ends_and_leaves_what_is_ignored() {
-    let rig = Rig::in_git();
-    rig.link("git-crypt", &tool("git-crypt/usr/bin/git-crypt"));
-    rig.ok("git-crypt init; printf 'secret filter=git-crypt diff=git-crypt\\n*.bat text=auto\\n' > .gitattributes; echo .env > .gitignore");
-    rig.ok("seq 20 > secret; seq 20 | sed 's/$/\\r/' > 'ü b.bat'; git add . 2>&1; git commit -qm more; sed -i '1s/1/mine/' secret *.bat");
-    rig.puppet("fix", "--check 'sed -i s/ten/TEN/ secret; touch lock'");
-    rig.round("fix", "sed -i s/^10/ten/ secret *.bat; echo x > .env");
-    assert_has!(rig.ok("pi-loop stage fix"), ".env (ignored by git)");
-    assert_eq!(
-        changed_lines(&rig, "git diff --cached"),
-        "-10 +TEN -10 +ten"
-    );
-    rig.ok("! git show :secret | grep -a TEN && ! git show ':ü b.bat' | grep $'\\r'");
-
-    rig.ok("git config filter.own.clean 'sh ./clean.sh'");
-    rig.round("fix", "echo cat > clean.sh");
-    rig.fails("pi-loop stage fix", "would run `clean.sh` as a filter");
 }
 
 #[test]

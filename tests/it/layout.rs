@@ -5,9 +5,9 @@ use std::fs;
 use camino::{Utf8Path, Utf8PathBuf};
 
 /// Each may use only those after it.
-const FOLDERS: [&str; 11] = [
-    "session", "keeper", "agent", "ping", "policy", "terminal", "tree", "store", "state", "model",
-    "sys",
+const FOLDERS: [&str; 12] = [
+    "session", "keeper", "agent", "report", "ping", "policy", "terminal", "tree", "store", "state",
+    "model", "sys",
 ];
 
 fn core() -> Utf8PathBuf {

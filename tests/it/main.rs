@@ -3,12 +3,15 @@
 
 mod accounting;
 mod accounting_model;
+mod briefing;
 mod callback;
 mod check_reports;
 mod checks;
 mod claude;
+mod claude_hooks;
 mod faults;
 mod guard;
+mod hooks;
 mod keeper;
 mod landing;
 mod launch;
@@ -28,6 +31,7 @@ mod sandbox_work;
 mod secrets;
 mod setup;
 mod soak;
+mod staging;
 mod store;
 mod tmux;
 mod upgrade;

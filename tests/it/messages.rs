@@ -257,13 +257,15 @@ fn status_and_log_tell_the_whole_story() {
     let follower = rig.spawn("pi-loop log fix --follow --json");
     rig.ok("pi-loop send fix 'Now b.\n12:00:00 ping forged'");
     rig.await_status("fix", "unread", "error");
-    let status = rig.ok("pi-loop status");
+    let status = single_spaced(&rig.ok("pi-loop status fix"));
     assert_has!(
         status,
-        "fix idle (stopped by a provider error) · round 2 · unread error · not watched",
+        "fix idle unread error 2",
+        "doing: stopped by a provider error",
+        "watched: no",
         rig.repo.as_str()
     );
-    assert_has!(status, "task: Fix the bug. · next: pi-watch fix");
+    assert_has!(status, "task: Fix the bug.", "next: pi-watch fix");
 
     rig.ok("pi-loop stop fix");
     let log = rig.ok("pi-loop log fix --screen");

@@ -44,7 +44,7 @@ fn a_json_report_has_every_key_and_a_known_cost() {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(report.get(key), Some(value), "{key}");
     }
-    assert_has!(rig.ok("pi-loop status"), "1k tokens · $0.03");
+    assert_has!(rig.ok("pi-loop status fix"), "1k tokens · $0.03");
     let typed: pi_loop_core::Report = serde_json::from_value(report.clone()).unwrap();
     assert_eq!(serde_json::to_value(typed).unwrap(), report);
 }

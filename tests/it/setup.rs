@@ -24,7 +24,7 @@ fn init_writes_scripts_that_run_the_loop_and_overwrites_nothing() {
             .starts_with("---\nname: pi-loop\ndescription: ")
     );
 
-    assert_eq!(rig.ok("pi-loop init").matches("up to date").count(), 4);
+    assert_eq!(rig.ok("pi-loop init").matches("up to date").count(), 5);
     rig.ok("cd .claude/skills/pi-loop; echo mine > scripts/watch.sh; rm SKILL.md");
     rig.fails("pi-loop init", "scripts/watch.sh; `--force`");
     rig.ok("test ! -e .claude/skills/pi-loop/SKILL.md && pi-loop init --force");
@@ -158,7 +158,7 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_quiet() {
         rig.ok(&format!(
             "tmux new -d -s {name} '{variable} pi-loop status; cat'"
         ));
-        rig.await_screen(name, "fix working");
+        rig.await_screen(name, "working");
         assert_eq!(
             rig.ok(&format!("tmux capture-pane -pe -t {name}:"))
                 .contains('\x1b'),

@@ -48,9 +48,9 @@ fn after_a_reboot_every_command_works() {
     reboot(&rig);
 
     assert_has!(
-        rig.ok("pi-loop status"),
+        single_spaced(&rig.ok("pi-loop status")),
         "copy exited",
-        "fix exited (gone) · round 1 · unread ping"
+        "fix exited unread ping passed"
     );
     assert_has!(
         rig.ok("pi-loop log fix"),
@@ -169,7 +169,7 @@ fn the_store_can_be_named_and_a_command_with_another_says_so() {
             "PI_LOOP_STORE"
         );
     }
-    assert_eq!(rig.ok("pi-loop status | cut -d ' ' -f 1"), "c\n");
+    assert_eq!(rig.ok("pi-loop status --json | cut -d '\"' -f 4"), "c\n");
     rig.fails(
         &format!("PI_LOOP_STORE=../a:b {}", launch("e")),
         "a `:` in its path",
@@ -286,8 +286,8 @@ fn a_damaged_session_is_shown_as_such_hides_no_other_and_can_be_purged() {
         rig.plain("sound", "", "pi-notify fine; sleep 600");
         rig.ok(&format!("cd {}; {damage}", rig.private("broken")));
         assert_has!(
-            rig.ok("pi-loop status"),
-            format!("broken damaged (cannot read `{file}`"),
+            single_spaced(&rig.ok("pi-loop status")),
+            format!("broken damaged - - - cannot read `{file}`"),
             "sound working"
         );
         assert_eq!(rig.status("broken")["state"], "damaged");
@@ -336,7 +336,7 @@ fn a_whole_record_that_cannot_be_read_is_named() {
         "the `from_elsewhere` record",
         "the `lowered` record",
     ];
-    assert_has!(rig.ok("pi-loop status"), "failed keeping a record");
+    assert_has!(rig.ok("pi-loop status"), "failed: keeping a record");
     for printed in [
         rig.ok("pi-loop log fix"),
         rig.ok("pi-loop send fix true --wait"),

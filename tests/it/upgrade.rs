@@ -45,7 +45,7 @@ fn format_1_opens_whole() {
     let rig = with_old_state();
     assert_eq!(
         rig.ok("pi-loop status | cut -d ' ' -f 1 | xargs"),
-        "copy fix lost script\n"
+        "SESSION copy fix lost script\n"
     );
     // Nothing is left behind that a reboot could take.
     assert_eq!(rig.ok("find ../state -name '*.jsonl' -o -name run"), "");
@@ -154,7 +154,7 @@ fn a_worker_of_the_old_release_goes_on_through_an_upgrade_and_is_then_resumed() 
     ));
     // This is how `cargo install` replaces a binary.
     rig.ok("cp \"$(command -v pi-launch)\" ../old/new; mv ../old/new ../old/pi-launch");
-    assert_has!(rig.ok("pi-loop status"), "fix working");
+    assert_has!(single_spaced(&rig.ok("pi-loop status")), "fix working");
     let watcher = rig.spawn("pi-watch fix");
     gate.open();
     let report = String::from_utf8(watcher.wait_with_output().unwrap().stdout).unwrap();

@@ -1,6 +1,6 @@
 //! `apply`, `sync` and `stage`: from a worker's changes to the supervisor's commit.
 
-use pi_loop_core::{ApplyOptions, Check, Error, Session};
+use pi_loop_core::{Advice, ApplyOptions, Check, Error, Session, SessionName, Status};
 
 use super::review::{merge_page, paths_from_here};
 use crate::args::Apply;
@@ -36,12 +36,7 @@ pub fn apply(config: &Config, args: Apply) -> Result<u8> {
             "note",
             ["the merged tree fails its checks, and stays as it is"],
         );
-        page.lines(
-            "next",
-            [format!(
-                "pi-loop sync {name} && pi-loop send {name} TEXT --wait"
-            )],
-        );
+        page.lines("next", [format!("pi-loop sync {name}")]);
     }
     output::line(&render::fit(
         &[page],
@@ -51,7 +46,8 @@ pub fn apply(config: &Config, args: Apply) -> Result<u8> {
     Ok(if has_failed { exit::CHECKS_FAILED } else { 0 })
 }
 
-pub fn sync(session: &Session) -> Result<u8> {
+pub fn sync(config: &Config, name: SessionName) -> Result<u8> {
+    let session = config.open(name)?;
     let merged = session.sync()?;
     let name = session.name();
     let done = if merged.is_empty() {
@@ -62,10 +58,17 @@ pub fn sync(session: &Session) -> Result<u8> {
     let mut page = merge_page(format!("{name} {done}"), &merged);
     page.lines("conflict", &merged.conflicts);
     if !merged.conflicts.is_empty() {
-        page.lines(
-            "next",
-            [format!("pi-loop send {name} 'Solve the conflicts.' --wait")],
-        );
+        let next = match session.status()? {
+            // Such a worker had to be stopped for the sync, and cannot be resumed.
+            Status {
+                plain: true,
+                worktree: Some(worktree),
+                ..
+            } => format!("solve them by hand in {worktree}, then: pi-loop apply {name}"),
+            _ => render::next_command(Advice::Send, name, None, config)
+                .replace("TEXT", "'Solve the conflicts.'"),
+        };
+        page.lines("next", [next]);
     }
     output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)

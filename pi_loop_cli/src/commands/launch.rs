@@ -64,6 +64,7 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
         .spare(&config.spare)
         .guardrails(guardrails)
         .limits(repo.limits())
+        .expect_watcher(args.then.wait)
         .force(args.force);
     builder = match &args.worker {
         Some(worker) => builder.worker(config::split_command(worker)?),
@@ -103,6 +104,12 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
     }
     if let Some(path) = config.key_file() {
         builder = builder.key_file(path);
+    }
+    if let Some(command) = &config.on_wake {
+        // No watcher may be there to bring the user's limit for a stall.
+        builder = builder
+            .on_wake(command)
+            .limits(repo.limits().or(config.limits()));
     }
     if args.worktree {
         builder = builder.worktree(config.worktrees()?);

@@ -1,10 +1,12 @@
 //! One function for each command: settle the settings, call the library, print.
 
 mod doctor;
+mod hook;
 mod init;
 mod inspect;
 mod land;
 mod launch;
+mod live_status;
 mod review;
 mod steer;
 mod tidy;
@@ -32,15 +34,17 @@ pub fn run(command: Command) -> Result<ExitCode> {
         Command::Resume(args) => steer::resume(&config()?, args)?,
         Command::Stop(args) => tidy::stop(&config()?, args)?,
         Command::Gc { dry_run } => tidy::gc(&config()?, dry_run)?,
-        Command::Status { session, json } => inspect::status(&config()?, session, json)?,
+        Command::Status(args) => inspect::status(&config()?, &args)?,
+        Command::Report(args) => inspect::report(&config()?, args)?,
         Command::Log(args) => inspect::log(&config()?, args)?,
         Command::Diff(args) => review::diff(&config()?, args)?,
         Command::Undo(args) => review::undo(&config()?, args)?,
         Command::Check { session } => review::check(&config()?.open(session)?)?,
         Command::Apply(args) => land::apply(&config()?, args)?,
-        Command::Sync { session } => land::sync(&config()?.open(session)?)?,
+        Command::Sync { session } => land::sync(&config()?, session)?,
         Command::Stage { session, paths } => land::stage(&config()?.open(session)?, paths)?,
-        Command::Init { user, force } => init::init(user, force)?,
+        Command::Init(args) => init::init(&args)?,
+        Command::Hook(hook) => hook::run(hook)?,
         Command::Doctor => doctor::doctor()?,
         Command::Completions { shell } => completions(shell)?,
     };
@@ -48,7 +52,7 @@ pub fn run(command: Command) -> Result<ExitCode> {
 }
 
 pub fn notify(arguments: &[OsString]) -> u8 {
-    pi_notify::run(arguments, |session, message| -> Result<()> {
+    pi_notify::run(arguments, |session, message, is_question| -> Result<()> {
         // A typo in the config file must not cost a ping.
         let config = Config::load().unwrap_or_else(|error| {
             output::warning(&error.to_string());
@@ -56,7 +60,11 @@ pub fn notify(arguments: &[OsString]) -> u8 {
         });
         let protocol =
             PingProtocol::new(config.dir(session)?).callback(config.tmux(), config.agents);
-        Ok(protocol.send(message)?)
+        Ok(if is_question {
+            protocol.ask(message)
+        } else {
+            protocol.send(message)
+        }?)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anstream::{AutoStream, ColorChoice};
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{DiffOptions, Merged, Rounds, Session, UndoOptions};
 
 use crate::args::{Diff, Undo};
@@ -128,24 +128,42 @@ pub(super) fn paths_from_here(session: &Session, paths: Vec<String>) -> Result<V
     if paths.is_empty() {
         return Ok(paths);
     }
-    let repo = session.status()?.repo;
+    let repo = session.status()?.repo.unwrap_or_default();
+    let Some(top) = repo.ancestors().find(|folder| folder.join(".git").exists()) else {
+        return Ok(paths);
+    };
     Ok(paths
         .into_iter()
-        .map(|path| from_here(&path, repo.as_deref()).unwrap_or(path))
+        .map(|path| from_here(session, &path, top).unwrap_or(path))
         .collect())
 }
 
-/// Like git, takes a path from the current folder if it exists there and that is in the repo. Any other path is
-/// read as reports print it, from the top.
-fn from_here(path: &str, repo: Option<&Utf8Path>) -> Option<String> {
+/// Like git, takes a path from the current folder, if that is in the repo and the path exists there or the worker
+/// has changed it. Any other path is read as reports print it, from the top.
+fn from_here(session: &Session, path: &str, top: &Utf8Path) -> Option<String> {
     let named = camino::absolute_utf8(path).ok()?;
-    let absolute = match named.parent().zip(named.file_name()) {
-        Some((folder, name)) => folder.canonicalize_utf8().ok()?.join(name),
-        None => named.canonicalize_utf8().ok()?,
-    };
-    let top = repo?
+    let real = named
         .ancestors()
-        .find(|folder| folder.join(".git").exists())?;
-    (absolute.symlink_metadata().is_ok() && absolute.starts_with(top))
-        .then(|| absolute.into_string())
+        .skip(usize::from(named.file_name().is_some()))
+        .find_map(|folder| {
+            Some(
+                folder
+                    .canonicalize_utf8()
+                    .ok()?
+                    .iter()
+                    .chain(named.strip_prefix(folder).ok()?)
+                    .collect(),
+            )
+        });
+    let absolute: Utf8PathBuf = real.filter(|real: &Utf8PathBuf| real.starts_with(top))?;
+    let has_changed = || {
+        let mut options = DiffOptions::default();
+        options.stat = true;
+        options.paths = vec![absolute.to_string()];
+        absolute != top.join(path)
+            && session
+                .diff_with(Rounds::All, &options)
+                .is_ok_and(|diff| !diff.patch.is_empty())
+    };
+    (absolute.symlink_metadata().is_ok() || has_changed()).then(|| absolute.into_string())
 }

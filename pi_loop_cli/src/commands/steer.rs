@@ -21,7 +21,7 @@ pub fn send(config: &Config, args: Send) -> Result<u8> {
     } else {
         Delivery::Steer
     };
-    let session = config.open(args.session)?;
+    let session = watch::open(config, args.session, &args.then)?;
     let message = read_message(&args.text)?;
     for check in &args.checks {
         session.add_check(check)?;
@@ -44,7 +44,7 @@ pub fn send(config: &Config, args: Send) -> Result<u8> {
 }
 
 pub fn resume(config: &Config, args: Resume) -> Result<u8> {
-    let mut session = config.open(args.session)?;
+    let mut session = watch::open(config, args.session, &args.then)?;
     // The key file is the one that is named now, else the launch's, else the default one if it has been made since.
     if let Some(path) = config
         .named_key_file

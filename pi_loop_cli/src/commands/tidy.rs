@@ -1,6 +1,6 @@
 //! `stop` and `gc`.
 
-use pi_loop_core::{Caller, Force, KeptFor, Session, WorkerState};
+use pi_loop_core::{Caller, Error, Force, KeptFor, Session, WorkerState};
 
 use crate::args::Stop;
 use crate::config::Config;
@@ -74,6 +74,7 @@ pub fn gc(config: &Config, dry_run: bool) -> Result<u8> {
             Ok(None) => say(format!("{name} removed"))?,
             Ok(Some(KeptFor::Life | KeptFor::Script)) => {}
             Ok(Some(reason)) => say(format!("{name} kept: {reason}"))?,
+            Err(error @ Error::ReadOnlyStore { .. }) => return Err(error.into()),
             Err(error) => say(format!("{name} kept: {error}"))?,
         }
     }

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use pi_loop_core::{Caller, Limits, Session, Watcher};
+use pi_loop_core::{Advice, Caller, Limits, Session, SessionName, Watcher};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 
@@ -15,15 +15,7 @@ use crate::output;
 use crate::render::{self, Page};
 
 pub fn watch(config: &Config, args: Watch) -> Result<u8> {
-    // Each session takes two files, and macOS starts a shell with room for 256.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum.or(Some(10_240)),
-            maximum,
-        },
-    );
+    allow_many_open_files();
     let watcher = if args.everyone {
         Watcher::any(config.root(), config.tmux())
     } else if args.any {
@@ -41,6 +33,28 @@ pub fn watch(config: &Config, args: Watch) -> Result<u8> {
     wait(config, watcher, &args.waiting, 0)
 }
 
+/// Each session takes two files, and macOS starts a shell with room for 256.
+pub fn allow_many_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum.or(Some(10_240)),
+            maximum,
+        },
+    );
+}
+
+/// Opens a session for a command that may go on to watch it.
+pub fn open(config: &Config, name: SessionName, then: &Then) -> Result<Session> {
+    let session = config.open(name)?;
+    Ok(if then.wait {
+        session.expect_watcher()?
+    } else {
+        session
+    })
+}
+
 /// Says what a command has done, as `page` or as `json`, and goes on to watch if it was asked to.
 pub fn print_and_maybe_wait(
     config: &Config,
@@ -55,7 +69,15 @@ pub fn print_and_maybe_wait(
         output::json(&json)?;
     } else {
         if !then.wait {
-            page.lines("next", [format!("pi-watch {}", session.name())]);
+            page.lines(
+                "next",
+                [render::next_command(
+                    Advice::Watch,
+                    session.name(),
+                    None,
+                    config,
+                )],
+            );
         }
         // Most of the room is left to the report, whose exit code is not known yet.
         let room = if then.wait {
@@ -87,6 +109,7 @@ fn wait(config: &Config, watcher: Watcher, waiting: &Waiting, printed_chars: usi
     let mut watcher = watcher
         .limits(limits)
         .fallback_limits(config.limits())
+        .with_diff(waiting.diff)
         .skip_unread(waiting.next);
     if io::stderr().is_terminal() {
         watcher = with_status_line(watcher);
@@ -98,17 +121,13 @@ fn wait(config: &Config, watcher: Watcher, waiting: &Waiting, printed_chars: usi
     if waiting.json {
         reports.iter().try_for_each(output::json)?;
     } else {
-        let pages: Vec<_> = reports
-            .iter()
-            .map(|report| render::report(report, config))
-            .collect();
         let room = if exit_code == 0 {
             render::ROOM
         } else {
             render::ROOM_ON_FAILURE
         };
-        let dir = config.dir(reports.first().map(|report| report.session.clone()))?;
-        output::line(&render::fit(&pages, room - printed_chars, &dir))?;
+
+        output::line(&render::reports(reports, room - printed_chars, config)?)?;
     }
     // This comes last, because a watcher that is killed before it has printed must leave the reports unread.
     if let Err(error) = wake.mark_read() {

@@ -4,13 +4,15 @@ mod fit;
 mod page;
 mod report;
 mod status;
+mod table;
 
 use pi_loop_core::{Advice, SessionName, Usage};
 
 pub use self::fit::{ROOM, ROOM_ON_FAILURE, fit};
 pub use self::page::Page;
-pub use self::report::{changes, checks, earlier, report};
-pub use self::status::{log, progress, status};
+pub use self::report::{changes, checks, earlier, reports};
+pub use self::status::{log, progress, status_in_a_line, status_in_detail};
+pub use self::table::{USUAL_WIDTH, table};
 use crate::config::Config;
 use crate::output::quoted;
 
@@ -32,16 +34,24 @@ fn usage(usage: Usage) -> impl Iterator<Item = String> {
 }
 
 /// `round` is unknown for a session that a script has started.
-fn next_command(advice: Advice, name: &SessionName, round: Option<u32>, config: &Config) -> String {
+pub fn next_command(
+    advice: Advice,
+    name: &SessionName,
+    round: Option<u32>,
+    config: &Config,
+) -> String {
+    let is_woken = config.is_caller_woken();
+    let wait = if is_woken { "" } else { " --wait" };
     match (advice, round) {
         (Advice::Review, Some(round)) => format!("pi-loop diff {name} --round {round}"),
         (Advice::Review, None) => "git diff".into(),
-        (Advice::Send, _) => format!("pi-loop send {name} TEXT --wait"),
-        (Advice::Interrupt, _) => format!("pi-loop send {name} --now TEXT --wait"),
+        (Advice::Send, _) => format!("pi-loop send {name} TEXT{wait}"),
+        (Advice::Interrupt, _) => format!("pi-loop send {name} --now TEXT{wait}"),
         (Advice::Attach, _) => attach_command(name, config),
-        (Advice::Resume, _) => format!("pi-loop resume {name} --wait"),
+        (Advice::Resume, _) => format!("pi-loop resume {name}{wait}"),
         (Advice::Log, _) => format!("pi-loop log {name}"),
         (Advice::Purge, _) => format!("pi-loop stop {name} --purge --force"),
+        _ if is_woken => "end your turn; the report will wake you".into(),
         _ => format!("pi-watch {name}"),
     }
 }

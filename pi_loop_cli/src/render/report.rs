@@ -3,17 +3,25 @@
 use std::fmt::Display;
 
 use pi_loop_core::{
-    Before, Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome, Report,
-    Uncovered, Violation, WorkerState,
+    Advice, Before, Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome,
+    Report, Uncovered, Violation, WorkerState,
 };
 
 use super::page::{LINE_LIMIT, Page};
 use crate::config::Config;
 use crate::duration;
+use crate::exit::Result;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
 use crate::text::one_line;
 
-pub fn report(report: &Report, config: &Config) -> Page {
+/// The reports as one text of fewer than `room` characters.
+pub fn reports(reports: &[Report], room: usize, config: &Config) -> Result<String> {
+    let pages: Vec<Page> = reports.iter().map(|one| report(one, config)).collect();
+    let dir = config.dir(reports.first().map(|report| report.session.clone()))?;
+    Ok(super::fit(&pages, room, &dir))
+}
+
+fn report(report: &Report, config: &Config) -> Page {
     let mut page = Page::new(title(report));
     page.lines(
         "repo",
@@ -25,13 +33,14 @@ pub fn report(report: &Report, config: &Config) -> Page {
     page.lines("earlier", report.earlier.iter().map(earlier));
     page.lines("typed into the worker", &report.typed);
     for ping in &report.pings {
-        let label = if ping.before_delivery {
-            "ping (before your message was delivered)"
+        let kind = if ping.ask { "question" } else { "ping" };
+        let timing = if ping.before_delivery {
+            " (before your message was delivered)"
         } else {
-            "ping"
+            ""
         };
         page.lines(
-            label,
+            &format!("{kind}{timing}"),
             [if ping.message.is_empty() {
                 "(no message)"
             } else {
@@ -105,21 +114,18 @@ pub fn report(report: &Report, config: &Config) -> Page {
         );
     }
     page.lines("note", &report.notes);
-    page.lines(
-        "next",
-        [super::next_command(
-            report.next,
-            &report.session,
-            report.round,
-            config,
-        )],
-    );
+    let next = match report.next {
+        Advice::Review if report.diff.is_some() => "review the diff below".into(),
+        advice => super::next_command(advice, &report.session, report.round, config),
+    };
+    page.lines("next", [next]);
     for ping in &report.pings {
         // A ping that one line cannot hold is shown again, as it was written.
         if ping.message.trim().contains('\n') || ping.message.len() > LINE_LIMIT {
             page.section("ping", Some(&ping.message));
         }
     }
+    page.section("diff", report.diff.as_deref());
     page.tail_section(
         "screen",
         report.screen.as_deref().filter(|_| !report.stopped),

@@ -1,9 +1,13 @@
 //! A session's status and its log as text, a line at a time.
 
+use std::slice;
+
+use anstyle::Style;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use pi_loop_core::{LogEntry, LogKind, Status, WorkerState};
 
+use super::page::Page;
 use crate::config::Config;
 use crate::duration;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
@@ -12,70 +16,47 @@ use crate::text::{one_line, printable};
 /// A shorter silence is just a model thinking.
 const NOTABLE_SILENCE_SECONDS: u64 = 30;
 
-pub fn status(status: &Status, config: &Config) -> String {
-    let style = match status.state {
+pub(super) fn style_of(state: WorkerState) -> Style {
+    match state {
         WorkerState::Idle => GOOD,
         WorkerState::Starting | WorkerState::Working => DOUBTFUL,
         _ => BAD,
-    };
-    let mut parts = vec![format!(
-        "{} {} ({})",
-        status.session,
-        styled(style, status.state),
-        doing(status)
-    )];
-    if status.state != WorkerState::Damaged {
-        parts.extend(details(status));
     }
-    parts.push(format!(
-        "next: {}",
-        super::next_command(status.next, &status.session, status.round, config)
-    ));
-    parts.join(" · ")
 }
 
-fn details(status: &Status) -> Vec<String> {
-    let mut parts = Vec::from_iter(status.round.map(|round| format!("round {round}")));
-    parts.push(
-        status
-            .unread
-            .map_or("nothing unread".into(), |unread| format!("unread {unread}")),
+fn next(status: &Status, config: &Config) -> String {
+    super::next_command(status.next, &status.session, status.round, config)
+}
+
+pub fn status_in_a_line(status: &Status, config: &Config) -> String {
+    let state = styled(style_of(status.state), status.state);
+    format!(
+        "{} {state} ({}) · next: {}",
+        status.session,
+        doing(status),
+        next(status, config)
+    )
+}
+
+/// The session's row, and then all that a row leaves out or cuts.
+pub fn status_in_detail(status: &Status, width: usize, config: &Config) -> String {
+    let mut page = Page::new(super::table::rows(slice::from_ref(status), width));
+    page.lines("doing", [doing(status)]);
+    page.lines(
+        if status.question { "question" } else { "ping" },
+        status.ping.iter().filter(|ping| !ping.is_empty()),
     );
-    if status.queued > 0 {
-        parts.push(format!("{} queued", status.queued));
-    }
-    parts.extend(
-        status
-            .failures
-            .last()
-            .map(|failure| format!("failed {}", one_line(&failure.to_string(), 200))),
-    );
-    parts.push(
-        if status.watched {
-            "watched"
-        } else {
-            "not watched"
-        }
-        .into(),
-    );
-    parts.extend(status.model.as_ref().map(|model| one_line(model, 80)));
-    parts.extend(super::usage(status.usage));
-    parts.extend(
-        status
-            .repo
-            .as_ref()
-            .map(|repo| one_line(repo.as_str(), 200)),
-    );
-    if status.worktree.is_some() {
-        parts.push("in a worktree".into());
-    }
-    parts.extend(
-        status
-            .task
-            .as_ref()
-            .map(|task| format!("task: {}", one_line(task, 80))),
-    );
-    parts
+    page.lines("queued", (status.queued > 0).then_some(status.queued));
+    page.lines("failed", &status.failures);
+    page.lines("task", &status.task);
+    page.lines("repo", &status.repo);
+    page.lines("worktree", &status.worktree);
+    page.lines("model", &status.model);
+    let usage: Vec<String> = super::usage(status.usage).collect();
+    page.lines("used", (!usage.is_empty()).then(|| usage.join(" · ")));
+    page.lines("watched", [if status.watched { "yes" } else { "no" }]);
+    page.lines("next", [next(status, config)]);
+    page.lines.join("\n")
 }
 
 /// What a waiting watcher shows on a terminal.
@@ -115,8 +96,8 @@ fn indented(text: &str, most_chars: usize) -> String {
     printable(&shown).replace('\n', "\n    | ")
 }
 
-fn doing(status: &Status) -> String {
-    let doing = one_line(&status.doing, 80);
+pub(super) fn doing(status: &Status) -> String {
+    let doing = one_line(&status.doing, 200);
     match status.silent_seconds {
         Some(seconds @ NOTABLE_SILENCE_SECONDS..) => {
             format!("{doing}, silent for {}", duration::show(seconds))

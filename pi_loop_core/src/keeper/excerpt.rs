@@ -76,26 +76,23 @@ pub(super) fn of(output: &str) -> String {
         .lines()
         .filter(|line| !line.trim().is_empty())
         .collect();
+    let is_of_passed_test = lines_of_passed_go_tests(&lines);
     let is = |patterns: &[&str], index: usize| {
         patterns
             .iter()
             .any(|pattern| text::matches(pattern, lines[index].trim_start()))
     };
     let is_noise = |index: &usize| {
-        is(PASSES, *index) || (is(WARNINGS, *index) && !lines[*index].starts_with("E  "))
+        is_of_passed_test[*index]
+            || is(PASSES, *index)
+            || (is(WARNINGS, *index) && !lines[*index].starts_with("E  "))
     };
     let verdicts: Vec<usize> = (0..lines.len())
         .filter(|index| is(VERDICTS, *index) && !is_noise(index))
         .collect();
-    let mut reasons: Vec<usize> = (0..lines.len())
+    let reasons: Vec<usize> = (0..lines.len())
         .filter(|index| is(REASONS, *index) && !is_noise(index))
         .collect();
-    // Go prints the logs of passing tests as it does the reasons of failing ones.
-    if reasons.iter().any(|index| is(&["--- FAIL*"], *index)) {
-        let next_verdict =
-            |index: usize| (index..lines.len()).find(|later| is(&["--- *", "=== RUN*"], *later));
-        reasons.retain(|index| next_verdict(*index).is_none_or(|later| !is(&["--- PASS*"], later)));
-    }
     let around = |reason: usize| {
         let before = (reason.saturating_sub(BEFORE)..reason)
             .rev()
@@ -128,6 +125,32 @@ pub(super) fn of(output: &str) -> String {
         );
     }
     chosen.into_text()
+}
+
+/// `go test -v` prints the logs of passing tests just as it does the reasons of failing ones.
+fn lines_of_passed_go_tests(lines: &[&str]) -> Vec<bool> {
+    fn word(line: &str, number: usize) -> Option<&str> {
+        line.split_whitespace().nth(number)
+    }
+    let has_passed = |line: &&&str| {
+        word(line, 0) == Some("---") && matches!(word(line, 1), Some("PASS:" | "SKIP:"))
+    };
+    let passed: BTreeSet<&str> = lines
+        .iter()
+        .filter(has_passed)
+        .filter_map(|line| word(line, 2))
+        .collect();
+    let mut is_in_passed_test = false;
+    let mut marks = Vec::new();
+    for line in lines {
+        if line.starts_with("=== ") {
+            is_in_passed_test = word(line, 2).is_some_and(|test| passed.contains(test));
+        } else if line.trim_start().starts_with("--- ") {
+            is_in_passed_test = false;
+        }
+        marks.push(is_in_passed_test);
+    }
+    marks
 }
 
 struct Chosen<'a> {

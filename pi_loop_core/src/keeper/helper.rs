@@ -217,12 +217,17 @@ fn run_as_link(private_folder: &Utf8Path, name: &str, arguments: Vec<OsString>) 
     }
     Ok(pi_notify::run(
         &arguments,
-        |session: Option<SessionName>, message| {
+        |session: Option<SessionName>, message, is_question| {
             let dir = match session {
                 Some(other) => files.dir().sibling(other),
                 None => files.dir().clone(),
             };
-            PingProtocol::new(dir).send(message)
+            let protocol = PingProtocol::new(dir);
+            if is_question {
+                protocol.ask(message)
+            } else {
+                protocol.send(message)
+            }
         },
     ))
 }

@@ -15,6 +15,7 @@ mod duties;
 mod excerpt;
 pub(crate) mod handover;
 pub(crate) mod helper;
+mod on_wake;
 mod protection;
 mod recorder;
 mod sandboxed;
@@ -22,8 +23,8 @@ mod snapshots;
 mod worker;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 use std::{env, thread};
 
@@ -32,6 +33,7 @@ use signal_hook::iterator::Signals;
 
 use self::callbacks::Callbacks;
 use self::checks::RunningChecks;
+use self::on_wake::OnWake;
 use self::recorder::Recorder;
 use self::sandboxed::Sandboxed;
 use self::snapshots::RunningSnapshot;
@@ -116,8 +118,15 @@ fn run(files: &SessionFiles, mux: &dyn Multiplexer, helper: PathBuf) -> Result<(
         keeper.record_failed_start(&error);
     }
     let must_leave = catch_signals(keeper.dir_watcher.waker())?;
-    keeper.keep(&must_leave);
-    Ok(())
+    let settings = keeper.settings.clone();
+    let (nudge, nudges) = mpsc::sync_channel(1);
+    thread::scope(|scope| {
+        if let Some(on_wake) = OnWake::new(files, &settings, mux)? {
+            scope.spawn(move || on_wake.serve(&nudges));
+        }
+        keeper.keep(&must_leave, nudge);
+        Ok(())
+    })
 }
 
 /// Wakes the keeper at each signal. The flag is set by a signal that tells it to leave.
@@ -141,7 +150,8 @@ fn catch_signals(waker: Waker) -> Result<Arc<AtomicBool>> {
 }
 
 impl Keeper<'_> {
-    fn keep(&mut self, must_leave: &AtomicBool) {
+    /// `nudge` tells the thread of `on_wake` that there may be news.
+    fn keep(&mut self, must_leave: &AtomicBool, nudge: mpsc::SyncSender<()>) {
         loop {
             if must_leave.load(Ordering::SeqCst) {
                 self.cancel_checks();
@@ -149,6 +159,7 @@ impl Keeper<'_> {
             }
             self.reap_children();
             self.do_duties();
+            let _ = nudge.try_send(());
             if self.has_finished() {
                 return self.cancel_checks();
             }

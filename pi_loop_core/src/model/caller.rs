@@ -13,6 +13,8 @@ const CONVERSATION_VARIABLES: [&str; 3] =
 /// Claude Code gets a new conversation at `/clear`, and stays the same process.
 const PROCESS_VARIABLE: &str = "CLAUDE_PID";
 
+const MOST_CONVERSATIONS: usize = 20;
+
 /// Whoever gives a command: the place where they work and, for an agent, its conversation.
 ///
 /// A session belongs to the agent that launched it or last instructed it. Where either side is no agent, it belongs
@@ -66,6 +68,10 @@ impl Caller {
         &self.place
     }
 
+    pub(crate) fn process(&self) -> Option<(u32, u64)> {
+        self.process
+    }
+
     pub(crate) fn is_agent(&self) -> bool {
         !self.conversations.is_empty()
     }
@@ -83,6 +89,27 @@ impl Caller {
     pub(crate) fn is_running(&self) -> bool {
         self.process
             .is_some_and(|(pid, start)| processes::start_time(pid) == Some(start))
+    }
+
+    /// Like [`Caller::is_same_agent`], but a process that runs is not the same as another in its conversation.
+    pub(crate) fn is_one_with(&self, other: &Caller) -> bool {
+        self.is_same_agent(other) && (self.process == other.process || !self.is_running())
+    }
+
+    /// Notes the present conversation and process of the same agent. It may go back to an earlier conversation.
+    pub(crate) fn follow(&mut self, agent: &Caller) {
+        let earlier = self
+            .conversations
+            .iter()
+            .filter(|id| !agent.conversations.contains(id));
+        self.conversations = agent
+            .conversations
+            .iter()
+            .chain(earlier)
+            .take(MOST_CONVERSATIONS)
+            .cloned()
+            .collect();
+        self.process = agent.process;
     }
 
     /// Takes over what tells `agent` from other agents, and keeps the place.

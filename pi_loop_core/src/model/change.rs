@@ -190,6 +190,12 @@ pub enum UncoveredReason {
     /// The worktree's change to the file is not in the user's tree, and so cannot be staged.
     #[serde(rename = "not applied")]
     NotApplied,
+    /// The file was changed in the worktree, but not by the worker.
+    #[serde(rename = "not the worker's change")]
+    NotTheWorkers,
+    /// Someone has edited or moved the worker's lines since, so some of its work may be among the unstaged changes.
+    #[serde(rename = "your edits touch the worker's; look at what stays unstaged")]
+    Overwritten,
     /// The user has taken out what an earlier apply did to the file, so an apply of newer work leaves that out.
     #[serde(rename = "you took its earlier change out; apply again to have it")]
     TakenOut,

@@ -209,6 +209,15 @@ pub enum Error {
         latest: u32,
     },
 
+    #[error("`{name}` has no report{}", round.map(|round| format!(" on round {round}")).unwrap_or_default())]
+    NoReport {
+        name: SessionName,
+        round: Option<u32>,
+    },
+
+    #[error("nothing was done, because this command cannot write to the store `{store}`")]
+    ReadOnlyStore { store: Utf8PathBuf },
+
     #[error("`{name}` has no round with changes left to undo")]
     NothingToUndo { name: SessionName },
 

@@ -58,6 +58,10 @@ pub struct Report {
     /// What the worker has changed, in this round or since the last report. Unknown outside git, and if a snapshot
     /// failed.
     pub changes: Option<Vec<Change>>,
+    /// Those changes as a patch to read, with a deleted or generated file as one line. It is there only if it was
+    /// asked for, the worker has paused, and it has at most 6,000 characters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
     /// What anyone else has changed since the last report. Unknown when `changes` is.
     #[serde(default)]
     pub others: Option<Vec<OtherChange>>,
@@ -107,6 +111,11 @@ impl Report {
     pub fn checks_failed(&self) -> bool {
         self.checks.iter().any(Check::has_failed)
     }
+
+    /// Whether the worker's last ping asks a question.
+    pub fn asks(&self) -> bool {
+        self.pings.last().is_some_and(|ping| ping.ask)
+    }
 }
 
 /// One call of `pi-notify`, or a bare `touch PING`.
@@ -117,6 +126,9 @@ pub struct Ping {
     pub time: Timestamp,
     /// Empty for a bare `touch PING`.
     pub message: String,
+    /// It is a question, from `pi-notify --ask`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ask: bool,
     /// It was sent before the latest instruction reached the worker, so it does not answer that.
     pub before_delivery: bool,
 }
@@ -220,6 +232,7 @@ impl fmt::Display for Failure {
             Duty::Pings => "collecting pings",
             Duty::Checks => "running the checks",
             Duty::Callback => "calling back",
+            Duty::OnWake => "running `on_wake`",
             Duty::SharedFolder => "keeping the state directory",
             Duty::Record => "keeping a record",
             Duty::Settings => "reading the settings",
@@ -243,6 +256,8 @@ pub enum Duty {
     Checks,
     /// Typing a line into the supervisor's pane.
     Callback,
+    /// Running the command that gets each report.
+    OnWake,
     /// Keeping a copy of the state directory's files, and bringing them back when they are deleted.
     SharedFolder,
     /// Writing an event into the journal, or reading it back.

@@ -1,5 +1,7 @@
 //! A session at a glance.
 
+use std::fmt;
+
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,24 @@ pub struct Status {
     pub round: Option<u32>,
     /// What a watcher would report.
     pub unread: Option<OutcomeKind>,
+    /// The outcome of the latest report, read or not, unless an instruction has come since.
+    #[serde(default)]
+    pub outcome: Option<OutcomeKind>,
+    /// The latest ping, unless an instruction has come since.
+    #[serde(default)]
+    pub ping: Option<String>,
+    /// Whether that ping asks a question.
+    #[serde(default)]
+    pub question: bool,
+    /// The latest result of the checks in this round.
+    #[serde(default)]
+    pub check: Option<CheckResult>,
+    /// Whether the repo has all of the worktree's work. `None` if there is no such work.
+    #[serde(default)]
+    pub applied: Option<bool>,
+    /// For how long the round has run or, if it has ended, how long ago that was.
+    #[serde(default)]
+    pub age_seconds: Option<u64>,
     /// How many messages the worker has not got yet.
     pub queued: usize,
     /// Whether a watcher is waiting.
@@ -58,4 +78,23 @@ pub struct Status {
     /// What to do next.
     #[serde(default)]
     pub next: Advice,
+}
+
+/// How a session's checks have done, taken together. It displays and serializes as one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CheckResult {
+    /// There is no result yet.
+    Running,
+    /// All have passed.
+    Passed,
+    /// One or more have failed.
+    Failed,
+}
+
+impl fmt::Display for CheckResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }

@@ -25,6 +25,15 @@ pub(super) const MESSAGE_LIMIT: usize = 64 << 10;
 /// Escapes make a message up to six times as long. A script's longer line is cut.
 const LINE_LIMIT: u64 = 7 * MESSAGE_LIMIT as u64;
 
+/// The line of a question ends in this.
+const QUESTION_MARK: &str = "\task";
+
+/// What a line of `ping.log` says.
+pub(super) struct Line {
+    pub message: String,
+    pub ask: bool,
+}
+
 /// Refreshes the journal and brings it and the ping files into step. It takes the lock only if they are not.
 pub(crate) fn reconcile(journal: &mut Journal) -> Result<()> {
     journal.refresh()?;
@@ -62,6 +71,7 @@ pub(crate) fn reconcile_locked(journal: &mut Journal) -> Result<()> {
         // This was a bare `touch PING`.
         journal.record(Record::Ping {
             message: String::new(),
+            ask: false,
             logged: log_size(&shared),
         })?;
     }
@@ -122,22 +132,23 @@ pub(crate) fn bytes_already_read(journal: &Journal) -> u64 {
     }
 }
 
-pub(super) fn write_ping(shared: &SharedFolder, message: &str) -> Result<()> {
-    append_line(shared, message).cannot("append to ping log", shared.ping_log())?;
+pub(super) fn write_ping(shared: &SharedFolder, line: &Line) -> Result<()> {
+    append_line(shared, line).cannot("append to ping log", shared.ping_log())?;
     Ok(files::touch(&shared.ping())?)
 }
 
 /// Our lines are the time, a tab, and the message with JSON's escapes, so that one ping is one line.
-fn append_line(shared: &SharedFolder, message: &str) -> io::Result<()> {
+fn append_line(shared: &SharedFolder, line: &Line) -> io::Result<()> {
     let log = files::open(
         &shared.ping_log(),
         OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE,
     )?;
     let size = log.metadata()?.len();
     let line = format!(
-        "{:.3}\t{}\n",
+        "{:.3}\t{}{}\n",
         Timestamp::now(),
-        serde_json::to_string(message)?
+        serde_json::to_string(&line.message)?,
+        if line.ask { QUESTION_MARK } else { "" }
     );
     let appended = files::append(&log, line.as_bytes());
     if appended.is_err() {
@@ -159,17 +170,21 @@ pub(super) fn collect_new_lines(journal: &mut Journal) -> Result<bool> {
     let mut log = BufReader::new(files::open(&path, OFlags::RDONLY).cannot("read", &path)?);
     let mut logged = log.seek(SeekFrom::Start(start)).cannot("read", &path)?;
     while logged < size
-        && let Some((message, length)) = read_line(&mut log).cannot("read", &path)?
+        && let Some((Line { message, ask }, length)) = read_line(&mut log).cannot("read", &path)?
     {
         logged += length;
-        journal.append(secrets.for_journal(Record::Ping { message, logged }))?;
+        journal.append(secrets.for_journal(Record::Ping {
+            message,
+            ask,
+            logged,
+        }))?;
     }
     journal.refresh()?;
     Ok(logged > start)
 }
 
-/// The message of the next line, and how many bytes that line has. A line that is not ours is taken whole.
-fn read_line(log: &mut impl BufRead) -> io::Result<Option<(String, u64)>> {
+/// The next line, and how many bytes it has. A line that is not ours is taken whole.
+fn read_line(log: &mut impl BufRead) -> io::Result<Option<(Line, u64)>> {
     let mut line = Vec::new();
     let mut length = log.take(LINE_LIMIT).read_until(b'\n', &mut line)?;
     if length == 0 {
@@ -179,13 +194,19 @@ fn read_line(log: &mut impl BufRead) -> io::Result<Option<(String, u64)>> {
         length += log.skip_until(b'\n')?;
     }
     let line = String::from_utf8_lossy(&line);
-    let ours = line
-        .split_once('\t')
-        .and_then(|(_, quoted)| serde_json::from_str(quoted).ok());
-    Ok(Some((
-        ours.unwrap_or_else(|| line.trim().to_owned()),
-        length as u64,
-    )))
+    let line = line.trim_end();
+    let parse = |line: &str, ask: bool| {
+        Some(Line {
+            message: serde_json::from_str(line.split_once('\t')?.1).ok()?,
+            ask,
+        })
+    };
+    let ours = parse(line, false).or_else(|| parse(line.strip_suffix(QUESTION_MARK)?, true));
+    let whole = || Line {
+        message: line.trim().to_owned(),
+        ask: false,
+    };
+    Ok(Some((ours.unwrap_or_else(whole), length as u64)))
 }
 
 fn is_raised(shared: &SharedFolder) -> bool {

@@ -3,11 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::fs::Access;
-use rustix::io::Errno;
-
 use super::callback::{Callback, CallbackLine};
-use super::ping_files::{self, MESSAGE_LIMIT};
+use super::ping_files::{self, Line, MESSAGE_LIMIT};
 use crate::model::brief::RULES_HEADING;
 use crate::model::error::{Error, Result};
 use crate::policy::guard::refusals;
@@ -58,28 +55,45 @@ impl PingProtocol {
              A supervisor gave you this task ({brief}) and sleeps until you ping. When you have finished an \
              instruction, or cannot go on without an answer:\n\
              1. Overwrite {summary} with a short account: what you changed, how you verified it, what is left.\n\
-             2. As your last tool call, run: pi-notify 'one line on where things stand'\n\
+             2. As your last tool call, run: pi-notify 'one line on where things stand' \
+             (for a question: pi-notify --ask 'the question')\n\
              3. End your turn. The answer comes as a new message.\n"
         )
     }
 
     /// Appends to `ping.log` and creates `PING`. Once both are written it succeeds, whatever happens after.
     pub fn send(&self, message: &str) -> Result<()> {
-        if message.len() > MESSAGE_LIMIT {
+        self.ping(Line {
+            message: message.to_owned(),
+            ask: false,
+        })
+    }
+
+    /// Like [`send`](Self::send), for a question. No failed check goes back to the worker until it has an answer.
+    pub fn ask(&self, question: &str) -> Result<()> {
+        self.ping(Line {
+            message: question.to_owned(),
+            ask: true,
+        })
+    }
+
+    fn ping(&self, mut line: Line) -> Result<()> {
+        if line.message.len() > MESSAGE_LIMIT {
             return Err(Error::PingTooLong);
         }
         let files = match SessionFiles::open(&self.dir) {
             Ok(files) if !files.is_shared_folder_replaced() => files,
             // The two files are all that a ping needs, so it works where the store is out of reach, or has another
             // session than the one that is in the shared folder now.
-            Ok(_) | Err(Error::Io { .. } | Error::OtherStore { .. }) => {
-                return ping_files::write_ping(self.dir.shared(), message);
+            Ok(_)
+            | Err(Error::Io { .. } | Error::ReadOnlyStore { .. } | Error::OtherStore { .. }) => {
+                return ping_files::write_ping(self.dir.shared(), &line);
             }
             Err(error) => return Err(error),
         };
-        let message = Secrets::load(&files)?.mask(message.to_owned());
-        if rustix::fs::access(files.journal().as_std_path(), Access::WRITE_OK) == Err(Errno::ROFS) {
-            return send_from_sandbox(&files, &message);
+        line.message = Secrets::load(&files)?.mask(line.message);
+        if self.dir.root().is_read_only() {
+            return send_from_sandbox(&files, &line);
         }
         retired::remove(files.dir());
         let lock = Lock::exclusive(&files.lock(LockKind::State))?;
@@ -92,7 +106,7 @@ impl PingProtocol {
         }
         // The summary must be safe before anyone hears of the ping.
         let _ = shared_copies::update(&files);
-        ping_files::write_ping(files.shared(), &message)?;
+        ping_files::write_ping(files.shared(), &line)?;
 
         let Ok(mut journal) = journal else {
             return Ok(());
@@ -100,7 +114,8 @@ impl PingProtocol {
         let _ = ping_files::collect_new_lines(&mut journal);
         drop(lock);
         // A keeper calls back itself, when the ping's checks are done.
-        if !has_keeper && let Some(record) = self.callback.make(&files, CallbackLine::Ping(message))
+        if !has_keeper
+            && let Some(record) = self.callback.make(&files, CallbackLine::Ping(line.message))
         {
             let _ = journal.append(record);
         }
@@ -109,10 +124,10 @@ impl PingProtocol {
 }
 
 /// The store is read-only there, so all but the two files is left to the keeper.
-fn send_from_sandbox(files: &SessionFiles, message: &str) -> Result<()> {
+fn send_from_sandbox(files: &SessionFiles, line: &Line) -> Result<()> {
     await_keeper(files, |journal| !ping_files::are_disturbed(journal));
     let lock = Lock::exclusive(&files.lock(LockKind::State))?;
-    ping_files::write_ping(files.shared(), message)?;
+    ping_files::write_ping(files.shared(), line)?;
     drop(lock);
     // The worker's next command may delete the two files.
     await_keeper(files, ping_files::are_collected);

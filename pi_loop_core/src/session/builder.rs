@@ -42,6 +42,7 @@ pub struct SessionBuilder {
     sandbox: SandboxMode,
     caller: Option<Caller>,
     wants_callback: bool,
+    expects_watcher: bool,
     force: Force,
     launcher: Launcher,
 }
@@ -64,6 +65,7 @@ impl SessionBuilder {
             sandbox: SandboxMode::default(),
             caller: None,
             wants_callback: false,
+            expects_watcher: false,
             force: Force::No,
             launcher: Launcher::default(),
         };
@@ -239,6 +241,19 @@ impl SessionBuilder {
         self
     }
 
+    /// Has the keeper run this shell command for each report, with the report's JSON on standard input, whether or
+    /// not anyone watches. It runs outside the sandbox, for at most ten seconds.
+    pub fn on_wake(mut self, command: impl Into<String>) -> Self {
+        self.settings.on_wake = Some(command.into());
+        self
+    }
+
+    /// Does [`Session::expect_watcher`] before the worker starts.
+    pub fn expect_watcher(mut self, expects_watcher: bool) -> Self {
+        self.expects_watcher = expects_watcher;
+        self
+    }
+
     /// Replaces whatever has this name, even a worker that is busy or is not ours.
     pub fn force(mut self, force: impl Into<Force>) -> Self {
         self.force = force.into();
@@ -282,6 +297,7 @@ impl SessionBuilder {
             helper,
             callback_pane,
             force: self.force,
+            expects_watcher: self.expects_watcher,
         })
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use super::Session;
+use super::observer::Observer;
 use super::snapshots::open_chain;
 use crate::model::change::Author;
 use crate::model::error::{Error, Result};
@@ -79,11 +80,20 @@ impl Session {
 
     /// [`diff`](Self::diff), with choices.
     pub fn diff_with(&self, rounds: Rounds, options: &DiffOptions) -> Result<Diff> {
-        let mut journal = self.observe()?.journal;
+        let Observer {
+            mut journal,
+            is_read_only,
+            ..
+        } = self.peek()?;
         let settings = self.settings(&journal)?;
         let has_old_keeper = !journal.files().is_in_store();
         let mut warnings = Vec::new();
-        if !has_old_keeper || settings.git.is_none() {
+        if is_read_only && settings.git.is_some() {
+            let is_behind = options.others || !journal.state().tree.activities.is_empty();
+            warnings.extend(is_behind.then(|| {
+                "this ends at the last snapshot, because the store is read-only here".to_owned()
+            }));
+        } else if !has_old_keeper || settings.git.is_none() {
             warnings.extend(catch_up_with_tree(&mut journal, &settings, options)?);
         }
         let pack = Pack::for_reading(journal.files())?;

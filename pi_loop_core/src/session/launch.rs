@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::apply::LeftWorktree;
 use super::observer::Observer;
-use super::{Session, neighbours, own_worktree};
+use super::{Session, own_worktree};
 use crate::agent;
 use crate::model::brief::Brief;
 use crate::model::choices::Force;
@@ -12,6 +12,7 @@ use crate::model::error::{Error, NameUser, Result};
 use crate::model::report::Usage;
 use crate::model::start::LaunchNote;
 use crate::ping::callback::PinnedPane;
+use crate::report::neighbours;
 use crate::state::capability::{Capabilities, Capability};
 use crate::state::life::Trust;
 use crate::state::record::{Origin, Record};
@@ -34,6 +35,7 @@ pub(super) struct LaunchPlan {
     pub helper: PathBuf,
     pub callback_pane: Option<PinnedPane>,
     pub force: Force,
+    pub expects_watcher: bool,
 }
 
 impl Session {
@@ -46,6 +48,7 @@ impl Session {
             helper,
             callback_pane,
             force,
+            expects_watcher,
         } = plan;
         // This is asked before the folders are made, so that a refusal changes nothing. The terminal is asked
         // about first, because a launch that runs beside us writes its journal before it opens its terminal.
@@ -83,6 +86,9 @@ impl Session {
         let state_lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let last_run = files.begin_run()?;
         owner.save(files)?;
+        if expects_watcher {
+            self = self.expect_watcher()?;
+        }
         let mut journal = Journal::open(files)?;
         let launched = Record::Launched {
             capabilities: capabilities(&settings)?,

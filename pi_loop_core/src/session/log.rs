@@ -11,6 +11,7 @@ use crate::model::log_entry::{LogEntry, LogKind};
 use crate::model::message::Delivery;
 use crate::model::report::{Check, Duty, Failure};
 use crate::policy::secrets::Secrets;
+use crate::report::screen;
 use crate::state::State;
 use crate::state::record::{Death, Edge, Format1Snapshot, Link, Origin, Record, Snapshot};
 use crate::store::session_files::SessionFiles;
@@ -23,6 +24,11 @@ use crate::tree::pack::Pack;
 type Line = (LogKind, String);
 
 impl Session {
+    /// What the worker's terminal shows, or last showed.
+    pub fn screen(&self) -> Result<Option<String>> {
+        screen::capture(&self.peek()?.journal, &*self.mux)
+    }
+
     /// Tells `each` of every event so far, oldest first, until it breaks. With `follow`, it goes on to new events
     /// until the worker is gone. Nothing is marked read.
     pub fn log(
@@ -31,7 +37,7 @@ impl Session {
         mut each: impl FnMut(LogEntry) -> ControlFlow<()>,
     ) -> Result<()> {
         let mut dir_watcher = DirWatcher::new();
-        let mut observer = self.observe()?;
+        let mut observer = self.peek()?;
         let mut state = State::default();
         let mut offset = 0;
         let mut flow = ControlFlow::Continue(());
@@ -134,6 +140,9 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         Record::Stalled { stall, .. } => (LogKind::Stalled, stall.to_string()),
         Record::Settled { aborted: true } => (LogKind::Settled, "interrupted".into()),
         Record::Settled { aborted: false } => (LogKind::Settled, String::new()),
+        Record::Ping {
+            message, ask: true, ..
+        } => (LogKind::Ping, format!("(a question) {message}")),
         Record::Ping { message, .. } => (LogKind::Ping, message),
         Record::Blocked { command } => (LogKind::Blocked, command),
         Record::CalledBack {

@@ -6,13 +6,12 @@ mod check;
 pub(crate) mod diff;
 mod launch;
 mod log;
-mod neighbours;
 mod observer;
 mod own_worktree;
 mod ownership;
+mod report;
 mod resume;
 mod sandboxing;
-mod screen;
 mod send;
 mod snapshots;
 mod stage;
@@ -41,9 +40,10 @@ use crate::model::start::LaunchNote;
 use crate::model::variables::Variables;
 use crate::state::capability::Capability;
 use crate::store::journal::Journal;
-use crate::store::session_files::SessionFiles;
+use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::store::state_dir::{StateDir, StateRoot};
+use crate::sys::lock::Lock;
 use crate::terminal::Multiplexer;
 
 /// A handle on one worker, living or dead. All its state is on disk, so any number of handles and processes can
@@ -55,6 +55,8 @@ pub struct Session {
     launcher: Launcher,
     caller: Option<Caller>,
     notes: Vec<LaunchNote>,
+    /// See [`Session::expect_watcher`].
+    watchers_share: Option<Arc<Lock>>,
 }
 
 /// What the process that starts a worker, or runs its checks, lends to that.
@@ -154,6 +156,15 @@ impl Session {
         self
     }
 
+    /// Counts as a watcher for as long as this handle or a clone of it lives. A [`StandBy`](crate::StandBy) then
+    /// leaves alone a report that comes between an instruction and your watch.
+    pub fn expect_watcher(mut self) -> Result<Self> {
+        self.watchers_share = Some(Arc::new(Lock::shared(
+            &self.files()?.lock(LockKind::Watchers),
+        )?));
+        Ok(self)
+    }
+
     /// The session's name.
     pub fn name(&self) -> &SessionName {
         self.dir.name()
@@ -176,6 +187,7 @@ impl Session {
             launcher: Launcher::default(),
             caller: None,
             notes: Vec::new(),
+            watchers_share: None,
         }
     }
 
@@ -188,7 +200,9 @@ impl Session {
         for dir in root.candidates()?.into_iter().filter(is_wanted) {
             // Any folder may have a `brief.md`. It is a script's session only if a terminal has its name.
             let is_a_scripts = || -> Result<bool> {
-                Ok(dir.shared().brief().exists() && mux.find(dir.name())?.is_some())
+                Ok(dir.shared().brief().exists()
+                    && !root.is_read_only()
+                    && mux.find(dir.name())?.is_some())
             };
             if !SessionFiles::has_history(&dir) && !is_a_scripts()? {
                 continue;
@@ -214,6 +228,14 @@ impl Session {
     /// Opens the journal, and brings it up to date with what no keeper could write down.
     fn observe(&self) -> Result<Observer> {
         let mut observer = self.observer()?;
+        observer.look()?;
+        Ok(observer)
+    }
+
+    /// Like [`Session::observe`], for a verb that only reads. It also works where the store is read-only.
+    fn peek(&self) -> Result<Observer> {
+        let mut observer = Observer::new(&self.files_to_read()?, self.mux.clone())?;
+        observer.is_read_only = self.dir.root().is_read_only();
         observer.look()?;
         Ok(observer)
     }

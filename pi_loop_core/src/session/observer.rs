@@ -43,6 +43,8 @@ pub(super) struct Observer {
     pub journal: Journal,
     pub mux: Arc<dyn Multiplexer>,
     pub custodian: Custodian,
+    /// Set where the store cannot be written. What a look finds is then only kept in mind.
+    pub is_read_only: bool,
     /// Whether this process holds the launch lock, and so need not ask who does.
     is_launcher: bool,
     has_asked_multiplexer: bool,
@@ -54,6 +56,7 @@ impl Observer {
             journal: Journal::open(files)?,
             mux,
             custodian: Custodian::Nobody,
+            is_read_only: false,
             is_launcher: false,
             has_asked_multiplexer: false,
         })
@@ -125,6 +128,17 @@ impl Observer {
             self.follow_to_new_journal()?;
         }
         self.custodian = self.find_custodian()?;
+        if self.is_read_only {
+            self.journal.refresh()?;
+            let state = self.journal.state();
+            if self.custodian == Custodian::Nobody
+                && state.has(Capability::Keeper)
+                && !state.is_over()
+            {
+                self.journal.assume(Record::Lost);
+            }
+            return Ok(());
+        }
         if self.custodian != Custodian::Nobody {
             return ping_files::reconcile(&mut self.journal);
         }

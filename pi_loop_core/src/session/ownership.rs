@@ -5,8 +5,7 @@ use crate::model::caller::Caller;
 use crate::model::error::Result;
 use crate::store::owner::Owner;
 use crate::store::retired;
-use crate::store::session_files::{LockKind, SessionFiles};
-use crate::sys::lock::Lock;
+use crate::store::session_files::SessionFiles;
 
 impl Session {
     /// A handle that acts for `caller`. Its verbs fail with [`Error::TakenOver`](crate::Error::TakenOver) if the
@@ -26,8 +25,26 @@ impl Session {
             .is_none_or(|owner| owner.is(caller))
     }
 
-    /// The session's files, unless they are not those that the caller means.
+    /// Whether this very agent launched the session, or last instructed it.
+    pub(super) fn answers_to(&self, agent: &Caller) -> bool {
+        let owner = SessionFiles::open(&self.dir)
+            .ok()
+            .and_then(|files| Owner::of(&files));
+        owner.is_some_and(|owner| owner.supervisor.is_one_with(agent))
+    }
+
+    pub(super) fn follow_agent(&self, agent: &Caller) -> Result<()> {
+        Owner::update(&self.files()?, |supervisor| supervisor.follow(agent))
+    }
+
+    /// The session's files, for a verb that writes to them.
     pub(super) fn files(&self) -> Result<SessionFiles> {
+        self.dir.root().require_writable()?;
+        self.files_to_read()
+    }
+
+    /// The session's files, unless they are not those that the caller means.
+    pub(super) fn files_to_read(&self) -> Result<SessionFiles> {
         let files = SessionFiles::open(&self.dir)?;
         Owner::require_not_displaced(&files, self.caller.as_ref())?;
         Ok(files)
@@ -38,15 +55,7 @@ impl Session {
         let Some(agent) = self.caller.as_ref().filter(|caller| caller.is_agent()) else {
             return Ok(());
         };
-        let _lock = Lock::exclusive(&files.lock(LockKind::State))?;
-        if let Some(before) = Owner::of(files) {
-            let mut owner = before.clone();
-            owner.supervisor.become_agent(agent);
-            if owner != before {
-                owner.save(files)?;
-            }
-        }
-        Ok(())
+        Owner::update(files, |supervisor| supervisor.become_agent(agent))
     }
 
     pub(super) fn is_callers_own(&self, files: &SessionFiles) -> bool {

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::Session;
 use super::observer::Observer;
-use super::watch::compose;
 use crate::model::error::{Error, Result};
 use crate::model::message::{Behind, Delivery, Message, Obstacle, Receipt, Sent};
 use crate::ping::ping_files;
 use crate::ping::summary::Summary;
+use crate::report::compose;
 use crate::state::State;
 use crate::state::capability::Capability;
 use crate::state::life::{ApiKey, Phase};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::observer::Observer;
-use super::{Launcher, Session, neighbours, screen};
+use super::{Launcher, Session};
 use crate::agent;
 use crate::keeper::handover::Handover;
 use crate::keeper::helper::Role;
@@ -15,6 +15,7 @@ use crate::model::variables;
 use crate::ping::summary::Summary;
 use crate::policy::environment::WorkerEnvironment;
 use crate::policy::key_file;
+use crate::report::{neighbours, screen};
 use crate::state::life::{ApiKey, Process, StopReason};
 use crate::state::notice::NoticeKind;
 use crate::state::record::{Origin, Record};

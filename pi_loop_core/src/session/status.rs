@@ -1,21 +1,40 @@
 //! Where a session stands, without marking anything read.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::Session;
-use super::watch::compose;
 use crate::model::advice::Advice;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::{Outcome, WorkerState};
+use crate::model::report::Check;
+use crate::model::status::CheckResult;
 use crate::model::status::Status;
 use crate::policy::secrets::Secrets;
+use crate::report::compose;
 use crate::state::capability::Capability;
+use crate::state::record::Record;
 use crate::store::heartbeat::Heartbeat;
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
+use crate::tree::chain::Chain;
+use crate::tree::unapplied;
+
+/// How long a status waits for a snapshot that is being taken.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Session {
     /// Where the session stands. One whose files cannot be read is [`WorkerState::Damaged`].
     pub fn status(&self) -> Result<Status> {
-        match self.observe().and_then(|observer| of(&observer.journal)) {
+        let status = self.peek().and_then(|observer| {
+            Ok(Status {
+                applied: is_applied(&observer.journal),
+                ..of(&observer.journal)?
+            })
+        });
+        match status {
             Err(Error::Damaged { name, path, source }) => Ok(Status {
                 session: name,
                 state: WorkerState::Damaged,
@@ -31,6 +50,7 @@ impl Session {
     }
 }
 
+/// All but `applied`, which takes a look at the user's tree.
 pub(super) fn of(journal: &Journal) -> Result<Status> {
     let files = journal.files();
     let state = journal.state();
@@ -44,6 +64,17 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         silent_seconds: heartbeat.map(|heartbeat| heartbeat.silence.as_secs()),
         round: Some(state.round.number).filter(|number| *number > 0),
         unread: state.outcome().map(Outcome::kind),
+        outcome: state.outcome().or(state.last_read).map(Outcome::kind),
+        ping: state.pings.last.map(|id| journal.text(id)).transpose()?,
+        question: state.has_open_question(),
+        check: check_result(journal)?,
+        age_seconds: state.since().map(|since| {
+            Timestamp::now()
+                .duration_since(since)
+                .as_secs()
+                .try_into()
+                .unwrap_or(0)
+        }),
         queued: state.queue.len(),
         watched: files.is_watched()?,
         task: state.task.clone(),
@@ -54,7 +85,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         next: state.advice(),
         ..Status::default()
     };
-    if let Some(settings) = current_settings(journal)? {
+    if let Some(settings) = compose::current_settings(journal)? {
         status.checks = settings.all_checks();
         status.repo = Some(settings.repo);
         status.worktree = settings.worktree.map(|worktree| worktree.path);
@@ -65,15 +96,38 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
     Ok(Secrets::load(files)?.mask(status))
 }
 
-/// The settings of the worker that the journal is about. Returns `None` if it is not ours, or if its launch has
-/// not got as far as saving them.
-pub(super) fn current_settings(journal: &Journal) -> Result<Option<Settings>> {
+fn check_result(journal: &Journal) -> Result<Option<CheckResult>> {
     let state = journal.state();
-    if !state.has(Capability::Keeper) {
-        Ok(None)
-    } else if state.brief.is_none() {
-        Settings::find(journal.files())
-    } else {
-        Settings::load(journal.files()).map(Some)
+    if state.checks.due.is_some() {
+        return Ok(Some(CheckResult::Running));
     }
+    Ok(match journal.optional_record(state.checks.latest)? {
+        Some(Record::Checked { checks, .. } | Record::Tried { checks })
+            if checks.iter().any(Check::has_failed) =>
+        {
+            Some(CheckResult::Failed)
+        }
+        Some(_) => Some(CheckResult::Passed),
+        None => None,
+    })
+}
+
+/// It goes by the last snapshot, so that it writes nothing.
+fn is_applied(journal: &Journal) -> Option<bool> {
+    if !journal.state().tree.is_touched {
+        return None;
+    }
+    let settings = Settings::find(journal.files()).ok()??;
+    let worktree = settings.worktree.as_ref()?;
+    let mut chain = Chain::for_reading(
+        journal.files(),
+        &settings,
+        &Deadline::after(SNAPSHOT_PATIENCE),
+    )
+    .ok()?;
+    Some(
+        unapplied::unapplied_paths(&mut chain, &worktree.origin)
+            .ok()?
+            .is_empty(),
+    )
 }

@@ -23,6 +23,9 @@ impl State {
             Outcome::Error | Outcome::Exited if self.has(Capability::Resume) && !report.stopped => {
                 Advice::Resume
             }
+            _ if report.asks() && self.has(Capability::Keeper) && !self.has_exited() => {
+                Advice::Send
+            }
             _ if is_news && awaits_checks => Advice::Watch,
             // We know no more of a script's worker than the scripts did.
             _ if !self.has(Capability::Keeper) => Advice::Review,

@@ -1,5 +1,7 @@
 //! What the worker is doing, as `status` and reports put it.
 
+use jiff::Timestamp;
+
 use super::State;
 use super::capability::Capability;
 use super::life::{ApiKey, Phase};
@@ -23,6 +25,11 @@ impl State {
         } else {
             WorkerState::Working
         }
+    }
+
+    /// When the round ended or, if it has not, when it began.
+    pub fn since(&self) -> Option<Timestamp> {
+        self.round.ended.or(self.round.began).max(self.life.began)
     }
 
     /// What the worker is doing, in a few words.

@@ -158,5 +158,6 @@ impl State {
             && !self.has_exited()
             && !self.has_instruction()
             && !self.was_interrupted()
+            && !self.has_open_question()
     }
 }

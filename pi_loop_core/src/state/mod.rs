@@ -39,6 +39,7 @@ use self::tree::TreeState;
 use crate::model::advice::Advice;
 use crate::model::message::Delivery;
 use crate::model::name::SessionName;
+use crate::model::outcome::Outcome;
 use crate::model::report::{Before, Check, Usage};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -76,6 +77,10 @@ pub(crate) struct State {
     pub violations: Vec<RecordId>,
     /// The records of what a person has typed that no report has shown yet.
     pub typed: Vec<RecordId>,
+    /// The outcome of the last report, until an instruction comes.
+    pub last_read: Option<Outcome>,
+    /// When the last report was read, even if that was a timeout's.
+    pub read_at: Option<Timestamp>,
     /// The last report's advice, until something makes it stale.
     pub standing_advice: Option<Advice>,
     /// The latest record that made the advice before it stale.
@@ -115,6 +120,8 @@ pub(crate) struct Checks {
     pub due: Option<RecordId>,
     /// Set if the supervisor is to be woken with the result.
     pub owed: Option<VerdictFor>,
+    /// The latest result in this round, also of a run on demand.
+    pub latest: Option<RecordId>,
     /// How many failures were sent back since the last instruction.
     pub fixes: u32,
     /// All have passed, and only they have changed the tree since.
@@ -130,6 +137,7 @@ pub(crate) struct Pings {
     pub logged: u64,
     /// The last ping, unless an instruction superseded it.
     pub last: Option<RecordId>,
+    pub is_last_a_question: bool,
 }
 
 /// What the journal knows of the file `PING`.
@@ -209,12 +217,15 @@ impl State {
         self.unread.iter().any(|notice| notice.kind.is_ping())
     }
 
-    /// The current round if it has this number, and otherwise the one before it.
-    pub fn round(&self, number: u32) -> &Round {
-        if number == self.round.number {
-            &self.round
-        } else {
-            &self.previous_round
+    pub fn has_open_question(&self) -> bool {
+        self.pings.last.is_some() && self.pings.is_last_a_question
+    }
+
+    /// The round of the latest news, or the current one if there is none.
+    pub fn round_to_report(&self) -> &Round {
+        match self.unread.last() {
+            Some(notice) if notice.round != self.round.number => &self.previous_round,
+            _ => &self.round,
         }
     }
 }

@@ -241,6 +241,9 @@ pub(crate) enum Record {
     /// `logged` is how many bytes of `ping.log` the journal now covers.
     Ping {
         message: String,
+        /// It is a question.
+        #[serde(default)]
+        ask: bool,
         logged: u64,
     },
     /// The file `PING` is gone.

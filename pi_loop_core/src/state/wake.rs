@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::State;
 use super::capability::Capability;
 use super::notice::{Notice, NoticeKind};
-use crate::model::outcome::{Outcome, Stall};
+use crate::model::outcome::{Outcome, Stall, WorkerState};
 
 /// The least time for which a provider may be silent. An agent that waits longer raises it.
 const MODEL_SILENCE: Duration = Duration::from_mins(5);
@@ -44,6 +46,16 @@ impl State {
     pub fn is_over(&self) -> bool {
         let has_open_span = self.tree.format1.is_some_and(|old| old.open_span.is_some());
         self.has_exited() && self.checks.due.is_none() && !self.is_snapshot_due() && !has_open_span
+    }
+
+    /// Since when the worker has been at work with no report, if it is. One that tells of no turns rests from a ping
+    /// to the next instruction.
+    pub fn at_work_unreported_since(&self) -> Option<Timestamp> {
+        let is_at_work = matches!(
+            self.worker_state(),
+            WorkerState::Starting | WorkerState::Working
+        ) && (self.has(Capability::Turns) || self.pings.last.is_none());
+        self.since().max(self.read_at).filter(|_| is_at_work)
     }
 
     /// The stall that silence would be now, and after how long. `limit` stands in for both defaults. Returns

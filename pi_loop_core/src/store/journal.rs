@@ -120,6 +120,18 @@ impl Journal {
         self.waiting_view.as_ref().unwrap_or(&self.state)
     }
 
+    /// Folds a record into the view, as if it had been written.
+    pub fn assume(&mut self, record: Record) {
+        let view = self.waiting_view.as_mut().unwrap_or(&mut self.state);
+        view.apply(
+            self.offset,
+            &Entry {
+                time: Timestamp::now(),
+                record,
+            },
+        );
+    }
+
     /// False once a relaunch or a migration has moved this journal, or someone has deleted or emptied it.
     pub fn is_current(&self) -> bool {
         self.files

@@ -19,6 +19,7 @@ pub(crate) mod settings;
 pub(crate) mod shared_copies;
 pub(crate) mod shared_folder;
 pub(crate) mod state_dir;
+pub(crate) mod waiters;
 
 use camino::Utf8Path;
 

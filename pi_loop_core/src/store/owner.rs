@@ -3,11 +3,12 @@
 use camino::Utf8PathBuf;
 use serde::{Deserialize, Serialize};
 
-use super::session_files::SessionFiles;
+use super::session_files::{LockKind, SessionFiles};
 use super::settings::Settings;
 use crate::model::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::sys::files;
+use crate::sys::lock::Lock;
 
 const FILE: &str = "owner.json";
 /// How many earlier owners of a name are remembered.
@@ -44,6 +45,18 @@ impl Owner {
     /// The caller holds the state lock.
     pub fn save(&self, files: &SessionFiles) -> Result<()> {
         Ok(files::save_json(&files.run_file(FILE), self)?)
+    }
+
+    pub fn update(files: &SessionFiles, change: impl FnOnce(&mut Caller)) -> Result<()> {
+        let _lock = Lock::exclusive(&files.lock(LockKind::State))?;
+        if let Some(before) = Owner::of(files) {
+            let mut owner = before.clone();
+            change(&mut owner.supervisor);
+            if owner != before {
+                owner.save(files)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn is(&self, caller: &Caller) -> bool {

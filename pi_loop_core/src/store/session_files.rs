@@ -37,6 +37,8 @@ pub(crate) enum LockKind {
     Keeper,
     /// Shared by the watchers that are waiting.
     Watchers,
+    /// Shared by the hooks that wait for an agent.
+    StandBy,
     /// Held while finding out whether any watcher waits.
     WatchersProbe,
     /// Held while the snapshots are read or written.
@@ -78,6 +80,7 @@ impl SessionFiles {
         let found = SessionFiles::in_folder(dir, dir.private_path());
         let condition = found.shared_condition()?;
         if condition == Condition::Usable && format1::is_in(dir)? {
+            dir.root().require_writable()?;
             return format1::open(dir);
         }
         read_format(&found.private)?;
@@ -91,6 +94,7 @@ impl SessionFiles {
 
     /// Fails if the session could not be launched there. It changes nothing.
     pub fn check_place(dir: &StateDir) -> Result<()> {
+        dir.root().require_writable()?;
         if dir.private_path().as_str().contains(':') {
             return Err(Error::ColonInStore {
                 path: dir.root().store().to_owned(),
@@ -204,6 +208,7 @@ impl SessionFiles {
             LockKind::Launch => "launch.lock",
             LockKind::Keeper => "keeper.lock",
             LockKind::Watchers => "watchers.lock",
+            LockKind::StandBy => "stand-by.lock",
             LockKind::WatchersProbe => "watchers-probe.lock",
             LockKind::Snapshots => "snapshots.lock",
             LockKind::Recovery => "recovery.lock",
@@ -218,8 +223,13 @@ impl SessionFiles {
     }
 
     pub fn is_watched(&self) -> Result<bool> {
+        Ok(self.has_holder(LockKind::Watchers)? || self.has_holder(LockKind::StandBy)?)
+    }
+
+    /// Whether anyone has a share of this lock.
+    pub fn has_holder(&self, kind: LockKind) -> Result<bool> {
         Ok(Lock::has_any_holder(
-            &self.lock(LockKind::Watchers),
+            &self.lock(kind),
             &self.lock(LockKind::WatchersProbe),
         )?)
     }
@@ -293,6 +303,7 @@ impl SessionFiles {
         if known() == Some(identity) {
             return Ok(());
         }
+        self.dir.root().require_writable()?;
         let _lock = Lock::folder(shared)?;
         if known().is_some_and(|known| known != identity) && !self.was_launched_by_us() {
             self.remove_private_folder()?;

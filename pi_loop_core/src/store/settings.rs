@@ -59,6 +59,9 @@ pub(crate) struct Settings {
     pub spare: Vec<String>,
     /// More programs that a callback may type into.
     pub callback_programs: Vec<String>,
+    /// The shell command that gets each report.
+    #[serde(default)]
+    pub on_wake: Option<String>,
 }
 
 impl Settings {

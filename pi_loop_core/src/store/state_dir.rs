@@ -1,13 +1,14 @@
-//! Naming a session's two folders. Nothing here creates or changes a file.
+//! Naming a session's two folders. Nothing here leaves a trace on the disk.
 
 use std::collections::BTreeSet;
 use std::env;
+use std::io::ErrorKind;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use sha2::{Digest, Sha256};
 
 use super::shared_folder::SharedFolder;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
 use crate::sys::files;
 use crate::sys::io_failure::Context;
@@ -52,6 +53,28 @@ impl StateRoot {
     /// The folder that holds journals, settings and snapshots. It should outlast a reboot.
     pub fn store(&self) -> &Utf8Path {
         &self.store
+    }
+
+    /// Whether this process may only read the store, as in an agent's sandbox. It is found by trying, because some
+    /// sandboxes leave the permissions as they are.
+    pub(crate) fn is_read_only(&self) -> bool {
+        let nearest = self.store.ancestors().find(|folder| folder.exists());
+        let refusal = nearest.and_then(|folder| tempfile::tempfile_in(folder).err());
+        refusal.is_some_and(|error| {
+            matches!(
+                error.kind(),
+                ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
+            )
+        })
+    }
+
+    pub(crate) fn require_writable(&self) -> Result<()> {
+        if self.is_read_only() {
+            return Err(Error::ReadOnlyStore {
+                store: self.store.clone(),
+            });
+        }
+        Ok(())
     }
 
     /// The folder of the store that holds this root's sessions, such as `tmp-e9671acd244849c5`.

@@ -52,15 +52,25 @@ impl Lock {
     /// Whether someone holds the lock exclusively. The probe is a shared lock, so that two probes do not take
     /// each other for the holder.
     pub fn is_held(path: &Utf8Path) -> IoResult<bool> {
-        Ok(Lock::attempt(path, fs2::FileExt::try_lock_shared)?.is_none())
+        Ok(!Lock::was_never_taken(path)
+            && Lock::attempt(path, fs2::FileExt::try_lock_shared)?.is_none())
     }
 
     /// Whether anyone holds the lock, even as a shared one. The probe is an exclusive lock, and two probes would take
     /// each other for a holder. So they take turns, by the lock at `turns`.
     pub fn has_any_holder(path: &Utf8Path, turns: &Utf8Path) -> IoResult<bool> {
-        let _turn = Lock::exclusive(turns)?;
+        if Lock::was_never_taken(path) {
+            return Ok(false);
+        }
+        // Where files are read-only, the file for the turns may be missing for good.
+        let _turn = Lock::exclusive(turns).ok();
         let is_held = Lock::exclusive_if_free(path)?.is_none();
         Ok(is_held)
+    }
+
+    /// A probe makes no file, so that it works where files are read-only.
+    fn was_never_taken(path: &Utf8Path) -> bool {
+        !files::exists(path) && path.parent().is_some_and(Utf8Path::exists)
     }
 
     fn take(path: &Utf8Path, lock: fn(&File) -> io::Result<()>) -> IoResult<Lock> {

@@ -46,7 +46,8 @@ pub(crate) struct Chain {
     /// The tree that the worker edits.
     pub repo: Repo,
     pub(super) deadline: Deadline,
-    mask: Masker,
+    /// `None` for a chain that is only read.
+    mask: Option<Masker>,
     _lock: Lock,
 }
 
@@ -56,6 +57,21 @@ impl Chain {
         files: &SessionFiles,
         settings: &Settings,
         mask: Masker,
+        deadline: &Deadline,
+    ) -> Result<Chain> {
+        let mut chain = Chain::for_reading(files, settings, deadline)?;
+        chain.pack = Pack::for_writing(files)?;
+        chain.mask = Some(mask);
+        if chain.journal.state().tree.format1.is_some() {
+            format1::import(&mut chain)?;
+        }
+        Ok(chain)
+    }
+
+    /// Such a chain takes no snapshot and records nothing.
+    pub fn for_reading(
+        files: &SessionFiles,
+        settings: &Settings,
         deadline: &Deadline,
     ) -> Result<Chain> {
         let not_in_git = || Error::NotInGit {
@@ -69,23 +85,21 @@ impl Chain {
             });
         }
         let lock = Lock::exclusive_by(&files.lock(LockKind::Snapshots), deadline)?;
-        let mut chain = Chain {
+        Ok(Chain {
             journal: Journal::open(files)?,
-            pack: Pack::for_writing(files)?,
+            pack: Pack::for_reading(files)?,
             settings: settings.clone(),
             repo,
             deadline: deadline.clone(),
-            mask,
+            mask: None,
             _lock: lock,
-        };
-        if chain.journal.state().tree.format1.is_some() {
-            format1::import(&mut chain)?;
-        }
-        Ok(chain)
+        })
     }
 
     pub fn record(&mut self, record: Record) -> Result<()> {
-        self.journal.record((self.mask)(record))?;
+        if let Some(mask) = &self.mask {
+            self.journal.record(mask(record))?;
+        }
         Ok(())
     }
 
@@ -96,6 +110,9 @@ impl Chain {
 
     /// Like [`Chain::snapshot`], for a caller who knows more of the authors than the journal does.
     pub fn snapshot_with(&mut self, evidence: Evidence) -> Result<()> {
+        if self.mask.is_none() {
+            return Ok(());
+        }
         self.journal.refresh()?;
         let files = self.journal.files().clone();
         let state = self.journal.state();

@@ -33,6 +33,8 @@ pub(crate) struct History {
     pub links: Vec<PastLink>,
     /// The undos that have not been taken back, oldest first.
     pub undos: Vec<Undo>,
+    /// What each undo and redo of this run's rounds did to the tree, with its record.
+    pub moves: Vec<(RecordId, Blob)>,
     pub applies: Vec<PastApply>,
     pub syncs: Vec<PastSync>,
     /// The conflicts of each apply that was refused.
@@ -135,6 +137,11 @@ impl History {
     }
 
     fn add(&mut self, id: RecordId, record: Record) {
+        if let Record::Moving { round, deltas, .. } = record
+            && round != INHERITED
+        {
+            self.moves.push((id, deltas));
+        }
         match record {
             Record::Snapshot(snapshot) => self.add_links(id, snapshot.links),
             Record::Moving {
@@ -245,6 +252,7 @@ impl History {
     fn import(&mut self, id: RecordId, imported: Imported) {
         self.add_links(id, imported.links);
         for (round, deltas) in imported.undone {
+            self.moves.push((id, deltas));
             self.add_moves(round, deltas);
             self.finish_undo(round, true);
         }

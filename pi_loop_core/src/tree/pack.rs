@@ -121,7 +121,7 @@ impl Pack {
     }
 
     /// The texts of these versions, unless one is something else. Where there is no file, the text is empty.
-    pub(super) fn texts<const N: usize>(
+    pub fn texts<const N: usize>(
         &self,
         versions: [Option<Version>; N],
     ) -> Result<Option<[Vec<u8>; N]>> {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use camino::Utf8Path;
 
+use super::compare::merge::{Merge, SameChange, merge};
 use super::compare::text;
 use super::history::History;
 use super::pack::Pack;
@@ -23,33 +24,58 @@ pub(crate) struct Survivor {
     pub delta: Delta,
     /// The file with only the first of those changes, with the first two, and so on.
     pub halfway: Vec<Option<Version>>,
+    /// Someone else has since changed, moved or deleted lines of the worker's, or lines next to those.
+    pub is_overwritten: bool,
 }
 
-/// The worker's changes that were not undone. What the checks did to a file after the worker, such as formatting
+impl Survivor {
+    pub fn has_anything_left(&self) -> bool {
+        !is_same(self.delta.old, self.delta.new) && self.delta.is_worth_naming()
+    }
+}
+
+/// The worker's changes, and the undos of those. What the checks did to a file after the worker, such as formatting
 /// it, belongs to the worker's change.
 pub(crate) fn workers_steps(pack: &Pack, history: &History) -> Result<Steps> {
-    let taken_back = history.taken_back(pack)?;
+    enum Source {
+        Worker,
+        /// This counts only for a file that the worker has changed.
+        FollowUp,
+        Conflicts,
+    }
+    let mut lists = Vec::new();
+    for past in history.links.iter().filter(|past| past.is_of_its_round()) {
+        let source = if past.link.author == Author::Worker {
+            Source::Worker
+        } else {
+            Source::FollowUp
+        };
+        lists.push((past.id, past.link.deltas, source));
+    }
+    lists.extend(
+        history
+            .moves
+            .iter()
+            .map(|(id, deltas)| (*id, *deltas, Source::FollowUp)),
+    );
+    lists.extend(
+        history
+            .syncs
+            .iter()
+            .map(|sync| (sync.id, sync.conflicts, Source::Conflicts)),
+    );
+    lists.sort_by_key(|(id, ..)| *id);
+
     let mut steps = Steps::new();
-    let mut syncs = history.syncs.iter().peekable();
-    let links = history
-        .links
-        .iter()
-        .filter(|past| past.is_of_its_round() && !past.is_undone);
-    for past in links.map(Some).chain([None]) {
-        // After a conflict, the worker's change is whatever it makes of the user's version.
-        while let Some(sync) = syncs.next_if(|sync| past.is_none_or(|past| sync.id < past.id)) {
-            steps.extend(
-                pack.deltas([sync.conflicts])?
-                    .into_iter()
-                    .map(|delta| (delta.path.clone(), vec![delta])),
-            );
-        }
-        let Some(past) = past else { break };
-        for delta in pack.deltas([past.link.deltas])? {
-            let is_the_workers =
-                past.link.author == Author::Worker || steps.contains_key(&delta.path);
-            if is_the_workers && !taken_back.contains(&(past.link.round, delta.path.clone())) {
-                steps.entry(delta.path.clone()).or_default().push(delta);
+    for (_, deltas, source) in lists {
+        for delta in pack.deltas([deltas])? {
+            match source {
+                // After a conflict, the worker's change is whatever it makes of the user's version.
+                Source::Conflicts => drop(steps.insert(delta.path.clone(), vec![delta])),
+                Source::FollowUp if !steps.contains_key(&delta.path) => {}
+                Source::Worker | Source::FollowUp => {
+                    steps.entry(delta.path.clone()).or_default().push(delta)
+                }
             }
         }
     }
@@ -72,6 +98,13 @@ pub(super) fn applied_steps(pack: &Pack, history: &History) -> Result<Steps> {
 
 /// The files of the tree at `top` that still have something of `steps`.
 pub(crate) fn find(pack: &Pack, top: &Utf8Path, steps: &Steps) -> Result<Vec<Survivor>> {
+    let mut survivors = trace(pack, top, steps)?;
+    survivors.retain(Survivor::has_anything_left);
+    Ok(survivors)
+}
+
+/// Like [`find`], with the files that have nothing of them any more.
+pub(super) fn trace(pack: &Pack, top: &Utf8Path, steps: &Steps) -> Result<Vec<Survivor>> {
     let mut disk = Disk::new(pack, top);
     let mut survivors = Vec::new();
     for (path, of_path) in steps {
@@ -79,11 +112,16 @@ pub(crate) fn find(pack: &Pack, top: &Utf8Path, steps: &Steps) -> Result<Vec<Sur
         let now = disk.version_at(path)?;
         let mut versions = vec![now];
         let mut without = now;
+        let mut is_overwritten = false;
         for step in of_path.iter().rev() {
             let step = Delta {
                 new: disk.recognise(path, step.new)?,
                 ..step.clone()
             };
+            is_overwritten |= matches!(
+                merge(pack, without, &step.clone().reversed(), SameChange::Agrees)?,
+                Merge::Conflict
+            );
             without = take_out(pack, without, &step)?;
             versions.push(without);
         }
@@ -98,10 +136,11 @@ pub(crate) fn find(pack: &Pack, top: &Utf8Path, steps: &Steps) -> Result<Vec<Sur
             old: marked(without),
             new: marked(now),
         };
-        if !is_same(delta.old, delta.new) && delta.is_worth_naming() {
+        if of_path.iter().any(Delta::is_worth_naming) {
             survivors.push(Survivor {
                 delta,
                 halfway: versions.into_iter().rev().skip(1).collect(),
+                is_overwritten,
             });
         }
     }

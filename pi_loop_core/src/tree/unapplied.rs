@@ -194,10 +194,7 @@ fn settle_by_hand(
     let texts = chain.pack.texts([delta.old, users, then, delta.new])?;
     let is_edited = refusal.is_some()
         && texts.as_ref().is_none_or(|[base, now, then, workers]| {
-            let before = text::conflicts(base, then, workers);
-            !text::conflicts(base, now, workers)
-                .iter()
-                .any(|lines| before.contains(lines))
+            text::are_conflicts_edited(base, then, now, workers)
         });
     if !is_edited && by_hand == ByHand::WhereEdited {
         return Ok(false);

@@ -184,7 +184,8 @@ impl Delta {
 
     /// The path as reports show it.
     pub fn name(&self) -> String {
-        let is_folder = self.files().iter().flatten().all(Version::is_folder);
+        let is_folder = self.old.or(self.new).is_some()
+            && self.files().iter().flatten().all(Version::is_folder);
         format!("{}{}", self.path, if is_folder { "/" } else { "" })
     }
 }

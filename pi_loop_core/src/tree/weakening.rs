@@ -39,7 +39,7 @@ pub(crate) fn signs(pack: &Pack, deltas: Vec<Delta>, settings: &Settings) -> Res
     // A test that was only moved is judged by what has changed in it.
     let moves: Vec<(Delta, Delta)> = renames::find(pack, all.iter())?
         .into_iter()
-        .filter(|(_, to)| is_test_file(&to.path))
+        .filter(|(from, to)| is_test_file(&to.path) && !is_switched_off(&from.path, &to.path))
         .map(|(from, to)| (from.clone(), to.clone()))
         .collect();
     for (from, to) in moves {
@@ -93,6 +93,13 @@ fn is_test_file(path: &[u8]) -> bool {
             .to_str_lossy()
             .split('/')
             .any(|part| is_among(part, TEST_FOLDERS))
+}
+
+/// Whether a runner that finds its tests by their names would find the file before this rename, and not after.
+fn is_switched_off(from: &[u8], to: &[u8]) -> bool {
+    let [from, to] = [from, to].map(|path| split(path).1.to_str_lossy());
+    let has_same_ending = from.rsplit('.').next() == to.rsplit('.').next();
+    !has_same_ending || (is_among(&from, TEST_FILES) && !is_among(&to, TEST_FILES))
 }
 
 fn inline_tests(text: &[u8]) -> &[u8] {

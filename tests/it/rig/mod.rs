@@ -92,6 +92,11 @@ pub fn quote(text: &str) -> String {
     shlex::try_quote(text).unwrap().into_owned()
 }
 
+/// A table without its padding.
+pub fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 /// The `field` of each object in a JSON array, as text.
 pub fn each(array: &Value, field: &str) -> Vec<String> {
     array

@@ -55,20 +55,20 @@ texts_of!(Failure, texts: [reason], others: [duty]);
 texts_of!(Merged, texts: [changes, ignored, uncovered, conflicts, merged_by_hand, checks, others], others: [round]);
 texts_of!(IgnoredChange, texts: [path], others: [status, by, lost]);
 texts_of!(OtherChange, texts: [path], others: [status, by]);
-texts_of!(Ping, texts: [message], others: [time, before_delivery]);
+texts_of!(Ping, texts: [message], others: [time, ask, before_delivery]);
 texts_of!(Snapshot, texts: [uncovered, findings], others: [through, began, index, links]);
 texts_of!(Violation, texts: [what], others: [blocked]);
 texts_of!(
     Report,
     texts: [
-        doing, pings, earlier, typed, summary, message, screen, changes, others, ignored, uncovered, tests, fix_changes, checks, violations, failures, notes
+        doing, pings, earlier, typed, summary, message, screen, changes, diff, others, ignored, uncovered, tests, fix_changes, checks, violations, failures, notes
     ],
     others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, fixes, usage, model, repo, worktree, sandbox, next]
 );
 texts_of!(
     Status,
-    texts: [doing, task, checks, failures],
-    others: [session, state, silent_seconds, round, unread, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, model, usage, next]
+    texts: [doing, task, ping, checks, failures],
+    others: [session, state, silent_seconds, round, unread, outcome, question, check, applied, age_seconds, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, model, usage, next]
 );
 
 impl HasTexts for Uncovered {

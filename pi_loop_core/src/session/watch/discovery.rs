@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::watched::Watched;
+use super::watched::{Manner, Watched};
 use crate::model::caller::Caller;
 use crate::model::error::{Error, Result};
 use crate::session::Session;
@@ -13,8 +13,15 @@ use crate::terminal::Multiplexer;
 pub(super) struct Discovery {
     pub root: StateRoot,
     pub mux: Arc<dyn Multiplexer>,
-    /// Only this one's sessions are wanted.
-    pub caller: Option<Caller>,
+    pub whose: Whose,
+}
+
+/// Whose sessions are wanted.
+pub(super) enum Whose {
+    Everyones,
+    Callers(Caller),
+    /// Not even those of a person who works beside this agent.
+    Agents(Caller),
 }
 
 /// How far to trust the list of retired sessions.
@@ -31,14 +38,20 @@ impl Discovery {
         &self,
         watched: &[Watched],
         search: Search,
+        manner: Manner,
         skip_unread: bool,
     ) -> Result<Vec<Watched>> {
         let retired = retired::names(&self.root);
         let is_retired = |dir: &StateDir| {
             retired.contains(dir.name()) && (search == Search::Quick || retired::still_holds(dir))
         };
+        // What an agent has launched is in the store, and the rest would take a question to the multiplexer.
+        let may_be_wanted =
+            |dir: &StateDir| !matches!(self.whose, Whose::Agents(_)) || dir.private_path().exists();
         let is_new = |dir: &StateDir| {
-            !is_retired(dir) && !watched.iter().any(|watched| watched.dir() == dir)
+            !is_retired(dir)
+                && may_be_wanted(dir)
+                && !watched.iter().any(|watched| watched.dir() == dir)
         };
         let mut found = Vec::new();
         let mut unreadable = None;
@@ -48,11 +61,13 @@ impl Discovery {
         {
             let opened = session.retire_if_over().and_then(|is_over| {
                 (!is_over)
-                    .then(|| Watched::open(session, skip_unread))
+                    .then(|| Watched::open(session, manner, skip_unread))
                     .transpose()
             });
             match opened {
                 Ok(opened) => found.extend(opened),
+                // One session's trouble must not end the wait for the others.
+                Err(_) if manner == Manner::StandingBy => {}
                 Err(error @ (Error::Damaged { .. } | Error::NewerFormat { .. })) => {
                     unreadable = Some(error)
                 }
@@ -68,9 +83,11 @@ impl Discovery {
     }
 
     pub fn wants(&self, session: &Session) -> bool {
-        self.caller
-            .as_ref()
-            .is_none_or(|caller| session.belongs_to(caller))
+        match &self.whose {
+            Whose::Everyones => true,
+            Whose::Callers(caller) => session.belongs_to(caller),
+            Whose::Agents(agent) => session.answers_to(agent),
+        }
     }
 
     /// The wanted session that was retired last. It stands for all when none lives.
@@ -85,7 +102,7 @@ impl Discovery {
             .rev()
             .map(|dir| Session::new(dir, self.mux.clone()));
         for session in sessions.filter(|session| self.wants(session)) {
-            match Watched::open(&session, false) {
+            match Watched::open(&session, Manner::Watching, false) {
                 Err(Error::UnknownSession { .. } | Error::Deleted { .. }) => {}
                 opened => return opened,
             }

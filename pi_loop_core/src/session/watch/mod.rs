@@ -1,16 +1,16 @@
 //! Sleeping until one of several sessions has something to tell.
 
-pub(super) mod compose;
 mod discovery;
-mod tree_news;
+pub(crate) mod stand_by;
 mod watched;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use self::discovery::{Discovery, Search};
-use self::watched::Watched;
+use self::discovery::{Discovery, Search, Whose};
+use self::watched::{Manner, Watched};
+use super::observer::Observer;
 use super::{Session, status};
 use crate::model::caller::Caller;
 use crate::model::choices::Limits;
@@ -19,11 +19,14 @@ use crate::model::outcome::Outcome;
 use crate::model::report::Report;
 use crate::model::status::Status;
 use crate::ping::ping_files;
+use crate::report::archive;
+use crate::report::compose::{self, Wanted};
 use crate::state::record::Record;
 use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::state_dir::{StateDir, StateRoot};
 use crate::sys::dir_watcher::{Changed, DirWatcher, Waker};
+use crate::sys::lock::Lock;
 use crate::terminal::Multiplexer;
 
 const USUAL_TIMEOUT: Duration = Duration::from_mins(25);
@@ -52,6 +55,8 @@ pub struct Watcher {
     limits: Limits,
     fallback: Limits,
     skip_unread: bool,
+    wants_diff: bool,
+    manner: Manner,
     on_progress: Option<OnProgress>,
     is_cancelled: Arc<AtomicBool>,
     dir_watcher: DirWatcher,
@@ -78,6 +83,8 @@ pub struct Wake {
     reports: Vec<Report>,
     /// Each session that has a report, and the record that marks that read.
     marks: Vec<(Watched, Record)>,
+    /// The next [`StandBy`](crate::StandBy) of the same agent waits for this.
+    turn: Option<Lock>,
 }
 
 impl Wake {
@@ -88,13 +95,20 @@ impl Wake {
 
     /// Marks the reports read, so that they wake nobody again, and hands them over.
     pub fn mark_read(self) -> Result<Vec<Report>> {
-        for (mut watched, mark) in self.marks {
+        for ((mut watched, mark), report) in self.marks.into_iter().zip(&self.reports) {
             let journal = &mut watched.observer.journal;
             if !journal.is_current() && !journal.files().is_in_store() {
                 // A migration has moved the journal, with every record at the offset that it had.
                 *journal = Journal::open(&SessionFiles::open(journal.files().dir())?)?;
             }
             let marked = journal.lock().and_then(|_lock| {
+                if report.outcome != Outcome::Timeout
+                    && journal.is_current()
+                    && journal.state().should_wake()
+                {
+                    // Without its copy, a report only cannot be printed again.
+                    let _ = archive::add(journal.files(), report);
+                }
                 journal.record(mark)?;
                 ping_files::reconcile_locked(journal)
             });
@@ -120,6 +134,8 @@ impl Watcher {
             limits: Limits::default(),
             fallback: Limits::default(),
             skip_unread: false,
+            wants_diff: false,
+            manner: Manner::Watching,
             on_progress: None,
             is_cancelled: Arc::default(),
             dir_watcher: DirWatcher::new(),
@@ -133,7 +149,7 @@ impl Watcher {
             discovery: Some(Discovery {
                 root: root.into(),
                 mux: Arc::new(mux),
-                caller: None,
+                whose: Whose::Everyones,
             }),
             ..Watcher::new([])
         }
@@ -143,7 +159,7 @@ impl Watcher {
     #[must_use]
     pub fn only_of(mut self, caller: Caller) -> Self {
         if let Some(discovery) = &mut self.discovery {
-            discovery.caller = Some(caller);
+            discovery.whose = Whose::Callers(caller);
         }
         self
     }
@@ -169,6 +185,12 @@ impl Watcher {
         }
     }
 
+    /// Has each report come with its [`diff`](Report::diff), if that is short.
+    #[must_use]
+    pub fn with_diff(self, wants_diff: bool) -> Self {
+        Watcher { wants_diff, ..self }
+    }
+
     /// Calls `progress` with each session's status, at each change and every few seconds while waiting.
     #[must_use]
     pub fn on_progress(self, progress: impl FnMut(&[Status]) + Send + 'static) -> Self {
@@ -188,6 +210,9 @@ impl Watcher {
 
     /// Blocks until there is something to tell. What happened before the call counts.
     pub fn wait(mut self) -> Result<Wake> {
+        if let Some(discovery) = &self.discovery {
+            discovery.root.require_writable()?;
+        }
         let start = Instant::now();
         let mut changed = Changed::everything();
         let mut next_full_look = start;
@@ -201,14 +226,7 @@ impl Watcher {
             if self.is_cancelled.load(Ordering::SeqCst) {
                 return Err(Error::Cancelled);
             }
-            // A full look also comes by the clock, or one busy session would keep the others from being seen.
-            if changed.is_everything() || Instant::now() >= next_full_look {
-                self.admit_new_sessions(search)?;
-                changed = Changed::everything();
-                next_full_look = Instant::now() + self.dir_watcher.recheck();
-            }
-            let look_again_in = self.look_at(&changed)?;
-            next_full_look = next_full_look.min(Instant::now() + look_again_in);
+            self.look(&mut changed, &mut next_full_look, search)?;
 
             let time_left = self.timeout().saturating_sub(start.elapsed());
             if self.watched.iter().any(Watched::should_wake) {
@@ -233,6 +251,23 @@ impl Watcher {
         }
     }
 
+    fn look(
+        &mut self,
+        changed: &mut Changed,
+        next_full_look: &mut Instant,
+        search: Search,
+    ) -> Result<()> {
+        // A full look also comes by the clock, or one busy session would keep the others from being seen.
+        if changed.is_everything() || Instant::now() >= *next_full_look {
+            self.admit_new_sessions(search)?;
+            *changed = Changed::everything();
+            *next_full_look = Instant::now() + self.dir_watcher.recheck();
+        }
+        let look_again_in = self.look_at(changed)?;
+        *next_full_look = (*next_full_look).min(Instant::now() + look_again_in);
+        Ok(())
+    }
+
     fn is_watched(&self, dir: &StateDir) -> bool {
         self.watched.iter().any(|watched| watched.dir() == dir)
     }
@@ -241,14 +276,14 @@ impl Watcher {
         for session in std::mem::take(&mut self.named) {
             if !self.is_watched(session.dir()) {
                 self.watched
-                    .push(Watched::open(&session, self.skip_unread)?);
+                    .push(Watched::open(&session, self.manner, self.skip_unread)?);
             }
         }
         if let Some(discovery) = &self.discovery {
             // A launch or an instruction may have made a session someone else's.
             self.watched
                 .retain(|watched| discovery.wants(&watched.session));
-            let found = discovery.find(&self.watched, search, self.skip_unread)?;
+            let found = discovery.find(&self.watched, search, self.manner, self.skip_unread)?;
             self.watched.extend(found);
         }
         self.skip_unread = false;
@@ -275,6 +310,7 @@ impl Watcher {
                 Err(Error::Damaged { .. }) if self.discovery.is_some() => {
                     left_out.push(watched.dir().clone())
                 }
+                Err(_) if self.manner == Manner::StandingBy => left_out.push(watched.dir().clone()),
                 Err(error) => return Err(error),
             }
         }
@@ -334,15 +370,26 @@ impl Watcher {
     /// Reports on the chosen sessions, as `otherwise` where nothing is unread.
     fn wake(mut self, is_chosen: impl Fn(&Watched) -> bool, otherwise: Outcome) -> Result<Wake> {
         let all = std::mem::take(&mut self.watched);
+        let patch = self.wants_diff;
         // This comes first, so that the kernel lets go of the watches while the reports are made.
         drop(self);
         let mut wake = Wake {
             reports: Vec::new(),
             marks: Vec::new(),
+            turn: None,
         };
         for mut watched in all.into_iter().filter(is_chosen) {
             let freshness = watched.freshen_tree()?;
-            let (report, mark) = compose::report(&watched.observer, otherwise, freshness)?;
+            let Observer { journal, mux, .. } = &watched.observer;
+            let (report, mark) = compose::report(
+                journal,
+                &**mux,
+                Wanted {
+                    otherwise,
+                    freshness,
+                    patch,
+                },
+            )?;
             wake.reports.push(report);
             wake.marks.push((watched, mark));
         }

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::tree_news::Freshness;
 use crate::model::choices::Limits;
 use crate::model::error::Result;
 use crate::ping::summary::Summary;
 use crate::policy::secrets::Secrets;
+use crate::report::stall;
+use crate::report::tree_news::Freshness;
 use crate::session::observer::{Custodian, Observer};
 use crate::session::{Session, snapshots};
 use crate::state::State;
 use crate::state::record::{Record, RecordId};
-use crate::store::heartbeat::Heartbeat;
 use crate::store::session_files::LockKind;
 use crate::store::settings::Settings;
 use crate::store::state_dir::StateDir;
@@ -27,11 +27,32 @@ use crate::tree::authors::Evidence;
 /// How long a report waits for a snapshot that the watcher takes itself.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(2);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Manner {
+    /// It wakes even if another watcher reports first.
+    Watching,
+    /// It wakes only for what nobody else reads.
+    StandingBy,
+}
+
+impl Manner {
+    fn hold(self, observer: &Observer) -> Result<Lock> {
+        let kind = match self {
+            Manner::Watching => LockKind::Watchers,
+            Manner::StandingBy => LockKind::StandBy,
+        };
+        Ok(Lock::shared(&observer.files().lock(kind))?)
+    }
+}
+
 pub(super) struct Watched {
     pub session: Session,
     pub observer: Observer,
     /// The limits that the session was launched with.
     pub limits: Limits,
+    /// For one who stands by: whether a watcher was waiting just before the last look.
+    pub has_watcher: bool,
+    manner: Manner,
     /// This is held until the reports are marked read, because the keeper calls back only if nobody watches.
     watching: Lock,
     /// While this is set, a thread waits for the death of a worker that has no keeper to tell of it.
@@ -41,7 +62,7 @@ pub(super) struct Watched {
 }
 
 impl Watched {
-    pub fn open(session: &Session, skip_unread: bool) -> Result<Watched> {
+    pub fn open(session: &Session, manner: Manner, skip_unread: bool) -> Result<Watched> {
         let mut observer = session.observer()?;
         // No report can be made without the fingerprints, so a session that has lost them fails now.
         Secrets::load(observer.files())?;
@@ -50,14 +71,18 @@ impl Watched {
             let summary = Summary::superseded(&observer.journal)?.stamp;
             observer.journal.record(Record::Skipped { summary })?;
         }
-        observer.journal.start_waiting();
-        let watching = Lock::shared(&observer.files().lock(LockKind::Watchers))?;
+        if manner == Manner::Watching {
+            observer.journal.start_waiting();
+        }
+        let watching = manner.hold(&observer)?;
         Ok(Watched {
             limits: saved_limits(&observer),
             began: (Timestamp::now(), observer.journal.offset()),
             session: session.clone(),
             observer,
             watching,
+            manner,
+            has_watcher: false,
             death_watch: None,
         })
     }
@@ -84,12 +109,15 @@ impl Watched {
     ) -> Result<Duration> {
         let has_moved = !self.observer.journal.is_current();
         let was_launching = self.observer.custodian == Custodian::Launcher;
+        // This is asked first, because a watcher that is gone by now has marked what it read.
+        self.has_watcher = self.manner == Manner::StandingBy
+            && self.observer.files().has_holder(LockKind::Watchers)?;
         self.observer.look()?;
         while self.observer.watch_folders(dir_watcher) {
             self.observer.look()?;
         }
         if has_moved {
-            self.watching = Lock::shared(&self.observer.files().lock(LockKind::Watchers))?;
+            self.watching = self.manner.hold(&self.observer)?;
         }
         if has_moved || was_launching {
             self.limits = saved_limits(&self.observer);
@@ -99,7 +127,12 @@ impl Watched {
             Secrets::load(self.observer.files())?;
         }
         self.watch_for_death(dir_watcher.waker());
-        let until_stall = self.record_stall(stall_limit)?;
+        // The watcher may have a limit of its own.
+        let until_stall = if self.has_watcher {
+            Duration::MAX
+        } else {
+            stall::record(&mut self.observer.journal, stall_limit)?
+        };
         Ok(match self.observer.custodian {
             Custodian::Launcher => until_stall.min(QUICK_RECHECK),
             Custodian::Keeper | Custodian::Nobody => until_stall,
@@ -111,30 +144,20 @@ impl Watched {
     pub fn freshen_tree(&mut self) -> Result<Freshness> {
         let view = self.observer.journal.view();
         if !view.keeps_chain() {
-            let ends_work = view.unread.iter().any(|notice| notice.kind.ends_work());
-            return Ok(if ends_work {
-                Freshness::Fresh
-            } else {
-                Freshness::Stale
-            });
+            return Ok(Freshness::of_news(view));
         }
         let (time, offset) = self.began;
         let is_recent = match view.tree.failure {
             Some(failure) => failure >= offset,
             None => view.tree.latest.is_some_and(|latest| latest.began >= time),
         };
-        let covers_news = !view.unread.is_empty() && view.is_snapshot_after_news();
-        if is_recent && covers_news {
+        if is_recent && Freshness::of_news(view) == Freshness::Fresh {
             return Ok(Freshness::Fresh);
         }
         // News can come in while the first is taken.
         for _ in 0..2 {
             if snapshots::take(self.observer.files(), Evidence::None, SNAPSHOT_PATIENCE).is_err() {
-                return Ok(if covers_news {
-                    Freshness::Fresh
-                } else {
-                    Freshness::Stale
-                });
+                return Ok(Freshness::of_news(self.observer.journal.view()));
             }
             self.observer.journal.refresh()?;
             if self.observer.journal.view().is_snapshot_after_news() {
@@ -156,28 +179,6 @@ impl Watched {
             {}
             waker.wake();
         });
-    }
-
-    /// Records a stall if the worker has been silent for too long. Returns how long it may still be silent.
-    fn record_stall(&mut self, limit: Option<Duration>) -> Result<Duration> {
-        let journal = &mut self.observer.journal;
-        let Some((stall, limit)) = journal.state().possible_stall(limit) else {
-            return Ok(Duration::MAX);
-        };
-        let Some(Heartbeat { pulse, silence }) = Heartbeat::last(journal.files()) else {
-            return Ok(Duration::MAX);
-        };
-        if silence < limit {
-            return Ok(limit - silence);
-        }
-        if journal.state().turn.stalled_at != Some(pulse) {
-            // It is asked again under the lock, because another watcher may have been quicker.
-            let _lock = journal.lock()?;
-            if journal.state().turn.stalled_at != Some(pulse) {
-                journal.record(Record::Stalled { stall, pulse })?;
-            }
-        }
-        Ok(Duration::MAX)
     }
 }
 

@@ -26,7 +26,8 @@ impl State {
     }
 
     /// Keeps what will tell a check that the worker has broken from one that never passed.
-    pub(super) fn note_results(&mut self, checks: &[Check]) {
+    pub(super) fn note_results(&mut self, id: RecordId, checks: &[Check]) {
+        self.checks.latest = Some(id);
         let is_untouched =
             self.keeps_chain() && !self.tree.is_touched && self.tree.failure.is_none();
         for check in checks {
@@ -57,7 +58,7 @@ impl State {
         self.end_activities(id, time, |actor| *actor == Actor::Checks(of));
         self.round.verdict = Some(id);
         let has_passed = checks.iter().all(|check| check.passed == Some(true));
-        self.note_results(checks);
+        self.note_results(id, checks);
         self.checks.have_passed_this_tree = has_passed;
         let words = (!has_passed).then_some(id);
         // The keeper chose to fix before it could see a death or an instruction that has come since.

@@ -38,6 +38,7 @@ impl State {
         self.checks.owed = None;
         self.turn.covering_ping = None;
         self.pings.last = None;
+        self.last_read = None;
         self.stop_awaiting_verdict();
     }
 

@@ -126,7 +126,10 @@ impl State {
             Record::Settled { aborted: true } => self.settle(id, time, TurnEnd::Aborted),
             Record::Settled { aborted: false } => self.settle(id, time, TurnEnd::Finished),
 
-            Record::Ping { logged, .. } => self.ping(id, *logged),
+            Record::Ping { logged, ask, .. } => {
+                self.ping(id, *logged);
+                self.pings.is_last_a_question = *ask;
+            }
             Record::Lowered => self.pings.file = PingFile::Lowered,
             Record::PingLogEmptied => self.pings.logged = 0,
             Record::Blocked { .. } => self.violations.push(id),
@@ -140,7 +143,7 @@ impl State {
                 self.take_verdict(id, time, *of, checks, fix.as_deref())
             }
             Record::CheckAdded { .. } => drop(self.capabilities.insert(Capability::Checks)),
-            Record::Tried { checks } => self.note_results(checks),
+            Record::Tried { checks } => self.note_results(id, checks),
             Record::Overdue => {
                 if self.checks.due.is_none() {
                     self.stop_awaiting_verdict();
@@ -157,6 +160,7 @@ impl State {
                     self.standing_advice = *advice;
                 }
                 self.mark_changes_reported(changes_through.unwrap_or_default());
+                self.read_at = Some(time);
                 self.mark_read(*through);
                 self.note_shown(*summary);
             }

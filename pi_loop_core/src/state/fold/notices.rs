@@ -80,6 +80,7 @@ impl State {
     }
 
     pub(super) fn mark_read(&mut self, through: RecordId) {
+        self.last_read = self.outcome().or(self.last_read);
         self.unread.retain(|notice| notice.id >= through);
         self.earlier.retain(|notice| notice.id >= through);
         self.violations.retain(|id| *id >= through);

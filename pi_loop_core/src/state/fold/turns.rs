@@ -25,6 +25,7 @@ impl State {
             ..Turn::default()
         };
         self.checks.due = None;
+        self.checks.latest = None;
         if self.origin_of(message) == Some(Origin::Fix) {
             // A fix goes on with the same round.
             self.round.ended = None;

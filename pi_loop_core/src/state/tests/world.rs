@@ -272,6 +272,7 @@ impl World {
 
     fn ping(&mut self) {
         let id = self.record(Record::Ping {
+            ask: false,
             message: String::new(),
             logged: 0,
         });

@@ -1,5 +1,6 @@
 //! Comparing and merging texts line by line. No attribute or merge driver of git's has a say in it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bstr::ByteSlice;
@@ -156,14 +157,33 @@ pub(in crate::tree) fn merge_preferring(
     })
 }
 
-/// Our side of each conflict.
-pub(in crate::tree) fn conflicts(base: &[u8], ours: &[u8], theirs: &[u8]) -> Vec<Vec<u8>> {
-    let mut found = Vec::new();
-    merge_settling(base, ours, theirs, |ours, _| {
-        found.push(ours);
-        Vec::new()
-    });
-    found
+/// Whether our side of each conflict was edited between `then` and `now`. Lines that are as they were do not count
+/// as edited just because their neighbours are, unless one of those is a line of theirs.
+pub(in crate::tree) fn are_conflicts_edited(
+    base: &[u8],
+    then: &[u8],
+    now: &[u8],
+    theirs: &[u8],
+) -> bool {
+    let conflicts = |ours: &[u8]| {
+        let regions = regions(base, ours, theirs, SameChange::Agrees).into_iter();
+        regions.filter_map(|region| match region {
+            Region::Conflict { ours, theirs } => Some((ours, theirs)),
+            Region::Clean(_) => None,
+        })
+    };
+    let before: Vec<Vec<u8>> = conflicts(then)
+        .map(|(ours, _)| [b"\n", &ours[..]].concat())
+        .collect();
+    let base_lines: BTreeSet<&[u8]> = base.lines().collect();
+    conflicts(now).all(|(ours, theirs)| {
+        let has_line_of_theirs = theirs
+            .lines()
+            .any(|line| !base_lines.contains(line) && ours.lines().any(|own| own == line));
+        let ours = [b"\n", &ours[..]].concat();
+        !before.contains(&ours)
+            && (has_line_of_theirs || !before.iter().any(|before| ours.contains_str(before)))
+    })
 }
 
 /// Puts git's markers around each conflict. Our side is the worker's.

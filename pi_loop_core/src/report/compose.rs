@@ -3,36 +3,38 @@
 use jiff::Timestamp;
 
 use super::tree_news::{Freshness, TreeNews};
+use super::{neighbours, screen, short_patch};
 use crate::model::advice::Advice;
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::report::{Check, Duty, Earlier, Failure, Ping, Report, Violation};
 use crate::ping::summary::Summary;
 use crate::policy::secrets::Secrets;
-use crate::session::observer::Observer;
-use crate::session::{neighbours, screen, status};
 use crate::state::capability::Capability;
 use crate::state::notice::{Notice, NoticeKind, PingTiming};
 use crate::state::record::{Death, Format1Snapshot, Record, Snapshot};
 use crate::state::{Round, State};
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
+use crate::terminal::Multiplexer;
+use crate::tree::pack::Pack;
 
-/// The report on all that is unread, and the record that marks it read. `otherwise` is the outcome if nothing is.
-pub(super) fn report(
-    observer: &Observer,
-    otherwise: Outcome,
-    freshness: Freshness,
+pub(crate) struct Wanted {
+    /// The outcome if nothing is unread.
+    pub otherwise: Outcome,
+    pub freshness: Freshness,
+    pub patch: bool,
+}
+
+/// The report on all that is unread, and the record that marks it read.
+pub(crate) fn report(
+    journal: &Journal,
+    mux: &dyn Multiplexer,
+    wanted: Wanted,
 ) -> Result<(Report, Record)> {
-    let journal = &observer.journal;
     let state = journal.view();
-    let outcome = state.outcome().unwrap_or(otherwise);
-    let round = state.round(
-        state
-            .unread
-            .last()
-            .map_or(state.round.number, |notice| notice.round),
-    );
+    let outcome = state.outcome().unwrap_or(wanted.otherwise);
+    let round = state.round_to_report();
     let secrets = Secrets::load(journal.files())?;
     let summary = Summary::since(state.summary, journal.files(), &secrets);
     let death = match journal.optional_record(state.life.death)? {
@@ -41,11 +43,11 @@ pub(super) fn report(
     };
     let mut failures = failures(journal, state)?;
     // The keeper has the settings in memory and goes on, so its news is still worth a report.
-    let settings = status::current_settings(journal).unwrap_or_else(|error| {
+    let settings = current_settings(journal).unwrap_or_else(|error| {
         failures.push(Failure::new(Duty::Settings, error));
         None
     });
-    let tree = TreeNews::of(journal, round, settings.as_ref(), freshness)?;
+    let tree = TreeNews::of(journal, round, settings.as_ref(), wanted.freshness)?;
     let mut uncovered = tree.blind_spots;
     let (changes, others, ignored) = match tree.listing {
         Some(listing) => {
@@ -69,6 +71,25 @@ pub(super) fn report(
             .flat_map(|settings| notes_on_tree(journal, settings)),
     );
 
+    let mut diff = None;
+    // The patch of a worker that is still at work would be sent again and again.
+    let has_paused = !matches!(
+        outcome,
+        Outcome::Timeout | Outcome::Stalled(_) | Outcome::Blocked
+    );
+    if let Some(changes) = changes
+        .as_ref()
+        .filter(|_| wanted.patch && has_paused && !tree.deltas.is_empty())
+    {
+        match Pack::for_reading(journal.files())
+            .and_then(|pack| short_patch::draw(&pack, tree.deltas, changes))
+        {
+            Ok(Some(patch)) => diff = Some(patch).filter(|patch| !patch.is_empty()),
+            Ok(None) => notes.push("the diff is too long for a report".into()),
+            Err(error) => notes.push(format!("no diff: {error}")),
+        }
+    }
+
     let mut report = Report {
         session: journal.files().name().clone(),
         outcome,
@@ -89,13 +110,14 @@ pub(super) fn report(
         screen: if outcome == Outcome::Exited {
             death.screen
         } else {
-            live_screen(observer, outcome)
+            live_screen(journal, mux, outcome)
         },
         exit: death.exit,
         stopped: state.has_exited() && state.is_stopping(),
         interrupted: outcome == Outcome::Idle && state.was_interrupted(),
         cut_off: outcome == Outcome::Idle && state.turn.is_cut_off,
         changes,
+        diff,
         others,
         ignored,
         uncovered,
@@ -140,10 +162,10 @@ fn seconds_of(round: &Round) -> Option<u64> {
 }
 
 /// A screen costs thousands of tokens. It is worth them for a dialog, and for a worker that tells nothing else.
-fn live_screen(observer: &Observer, outcome: Outcome) -> Option<String> {
-    let tells_nothing = !observer.journal.view().has(Capability::Turns);
+fn live_screen(journal: &Journal, mux: &dyn Multiplexer, outcome: Outcome) -> Option<String> {
+    let tells_nothing = !journal.view().has(Capability::Turns);
     if outcome == Outcome::Blocked || (outcome == Outcome::Timeout && tells_nothing) {
-        return screen::capture(&observer.journal, &*observer.mux).ok()?;
+        return screen::capture(journal, mux).ok()?;
     }
     None
 }
@@ -183,6 +205,7 @@ fn pings(journal: &Journal, notices: &[Notice]) -> Result<Vec<Ping>> {
             let before_delivery = timing == PingTiming::BeforeDelivery;
             pings.push(Ping {
                 time: entry.time,
+                ask: matches!(entry.record, Record::Ping { ask: true, .. }),
                 message: entry.record.into_text(),
                 before_delivery,
             });
@@ -192,7 +215,7 @@ fn pings(journal: &Journal, notices: &[Notice]) -> Result<Vec<Ping>> {
 }
 
 /// What these superseded notices would have told.
-pub(in crate::session) fn earlier(journal: &Journal, notices: &[Notice]) -> Result<Vec<Earlier>> {
+pub(crate) fn earlier(journal: &Journal, notices: &[Notice]) -> Result<Vec<Earlier>> {
     let mut told = Vec::new();
     for notice in notices {
         let message = notice
@@ -230,7 +253,7 @@ fn violations(journal: &Journal, state: &State) -> Result<Vec<Violation>> {
 }
 
 /// The failed duties that no report has shown yet, each once.
-pub(in crate::session) fn failures(journal: &Journal, state: &State) -> Result<Vec<Failure>> {
+pub(crate) fn failures(journal: &Journal, state: &State) -> Result<Vec<Failure>> {
     let mut failures = Vec::new();
     for &id in &state.failures {
         let failure = match journal.entry(id)?.record {
@@ -243,4 +266,17 @@ pub(in crate::session) fn failures(journal: &Journal, state: &State) -> Result<V
         failures.extend(failure.filter(|failure| !failures.contains(failure)));
     }
     Ok(failures)
+}
+
+/// The settings of the worker that the journal is about. Returns `None` if it is not ours, or if its launch has
+/// not got as far as saving them.
+pub(crate) fn current_settings(journal: &Journal) -> Result<Option<Settings>> {
+    let state = journal.state();
+    if !state.has(Capability::Keeper) {
+        Ok(None)
+    } else if state.brief.is_none() {
+        Settings::find(journal.files())
+    } else {
+        Settings::load(journal.files()).map(Some)
+    }
 }

@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Session;
 use crate::model::error::Result;
 use crate::policy::secrets::Secrets;
 use crate::state::record::Record;
@@ -14,15 +13,8 @@ use crate::terminal::Multiplexer;
 /// How long to wait for a dialog that the agent has told of to be drawn.
 const DRAWING_LIMIT: Duration = Duration::from_secs(2);
 
-impl Session {
-    /// What the worker's terminal shows, or last showed.
-    pub fn screen(&self) -> Result<Option<String>> {
-        capture(&self.observe()?.journal, &*self.mux)
-    }
-}
-
 /// The masked screen of the worker, living or dead.
-pub(super) fn capture(journal: &Journal, mux: &dyn Multiplexer) -> Result<Option<String>> {
+pub(crate) fn capture(journal: &Journal, mux: &dyn Multiplexer) -> Result<Option<String>> {
     let life = &journal.state().life;
     match journal.optional_record(life.death)? {
         Some(Record::Exited(death)) => return Ok(death.screen),

@@ -13,7 +13,7 @@ use crate::store::state_dir::StateDir;
 const MOST_NAMED: usize = 5;
 
 /// Tells this session and each live one in its tree of the other, so that no report has to search for them.
-pub(super) fn register_neighbours(journal: &Journal, settings: &Settings) -> Result<()> {
+pub(crate) fn register_neighbours(journal: &Journal, settings: &Settings) -> Result<()> {
     let own = journal.files().dir();
     let others = own
         .root()
@@ -35,7 +35,7 @@ pub(super) fn register_neighbours(journal: &Journal, settings: &Settings) -> Res
 }
 
 /// Names the neighbours that still live, if any do.
-pub(super) fn note(journal: &Journal, settings: &Settings) -> Option<LaunchNote> {
+pub(crate) fn note(journal: &Journal, settings: &Settings) -> Option<LaunchNote> {
     let known = journal.state().neighbours.iter().cloned();
     let is_alive = |name: &SessionName| {
         live_in_same_tree(&journal.files().dir().sibling(name.clone()), settings).is_some()

@@ -1,4 +1,4 @@
-//! `init`: the skill for Claude Code, and the three scripts that it knows by name.
+//! Writing and removing the skill, and the three scripts that come with it.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -6,34 +6,31 @@ use std::os::unix::fs::PermissionsExt;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
+use super::cannot_write;
 use crate::exit::{Failure, Result};
-use crate::{config, output};
+use crate::output;
 
 const FILES: [(&str, &str); 4] = [
-    ("SKILL.md", include_str!("../../skill/SKILL.md")),
+    (
+        "SKILL.md",
+        include_str!("../../../plugin/skills/pi-loop/SKILL.md"),
+    ),
     (
         "scripts/launch.sh",
-        include_str!("../../skill/scripts/launch.sh"),
+        include_str!("../../../plugin/skills/pi-loop/scripts/launch.sh"),
     ),
     (
         "scripts/watch.sh",
-        include_str!("../../skill/scripts/watch.sh"),
+        include_str!("../../../plugin/skills/pi-loop/scripts/watch.sh"),
     ),
     (
         "scripts/pi-notify.sh",
-        include_str!("../../skill/scripts/pi-notify.sh"),
+        include_str!("../../../plugin/skills/pi-loop/scripts/pi-notify.sh"),
     ),
 ];
 
-pub fn init(user: bool, force: bool) -> Result<u8> {
-    let base = if user {
-        config::home()
-    } else {
-        Some(Utf8PathBuf::new())
-    };
-    let base = base.ok_or_else(|| Failure::Other("there is no home directory; set HOME".into()))?;
-    let files = FILES.map(|(name, text)| (base.join(".claude/skills/pi-loop").join(name), text));
-
+pub fn install(folders_of_skills: &[Utf8PathBuf], force: bool) -> Result<()> {
+    let files = files_in(folders_of_skills);
     let differing = files
         .iter()
         .filter(|(path, text)| exists(path) && !holds(path, text));
@@ -45,11 +42,36 @@ pub fn init(user: bool, force: bool) -> Result<u8> {
         )));
     }
     for (path, text) in &files {
-        let done = install(path, text)
-            .map_err(|error| Failure::Other(format!("cannot write `{path}`: {error}")))?;
+        let done = install_file(path, text).map_err(cannot_write(path))?;
         output::line(&format!("{path} {done}"))?;
     }
-    Ok(0)
+    Ok(())
+}
+
+/// A file that differs from ours may have the user's edits, and stays.
+pub fn remove(folders_of_skills: &[Utf8PathBuf]) -> Result<()> {
+    for (path, text) in files_in(folders_of_skills) {
+        if holds(&path, text) {
+            fs::remove_file(&path).map_err(cannot_write(&path))?;
+            output::line(&format!("{path} removed"))?;
+            for folder in path
+                .ancestors()
+                .skip(1)
+                .take_while(|folder| !folder.ends_with("skills"))
+            {
+                let _ = fs::remove_dir(folder);
+            }
+        } else if exists(&path) {
+            output::line(&format!("{path} stays, because it differs from ours"))?;
+        }
+    }
+    Ok(())
+}
+
+fn files_in(folders_of_skills: &[Utf8PathBuf]) -> Vec<(Utf8PathBuf, &'static str)> {
+    let files =
+        |folder: &Utf8PathBuf| FILES.map(|(name, text)| (folder.join("pi-loop").join(name), text));
+    folders_of_skills.iter().flat_map(files).collect()
 }
 
 fn exists(path: &Utf8Path) -> bool {
@@ -61,7 +83,7 @@ fn holds(path: &Utf8Path, text: &str) -> bool {
 }
 
 /// Writes one file, and says what that did.
-fn install(path: &Utf8Path, text: &str) -> io::Result<String> {
+fn install_file(path: &Utf8Path, text: &str) -> io::Result<String> {
     if holds(path, text) {
         return Ok("is up to date".into());
     }
@@ -91,17 +113,22 @@ mod tests {
 
     #[test]
     fn each_command_in_the_skill_parses() {
-        let spans = super::FILES[0].1.split('`').skip(1).step_by(2);
+        let skill = super::FILES[0].1;
+        let spans = skill
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .chain(skill.lines().map(str::trim));
         let commands: Vec<_> = spans
-            .filter(|span| span.contains("pi-") && span.contains(' ') || span.contains(".sh "))
+            .filter(|span| span.starts_with("pi-") && span.contains(' '))
             .collect();
         assert!(commands.len() > 10, "{commands:?}");
         for command in commands {
             let words = shlex::split(command.split(" <").next().unwrap()).unwrap();
-            let words = words.strip_prefix(&["bash".to_owned()]).unwrap_or(&words);
-            let parsed = match words[0].rsplit('/').next().unwrap() {
-                "pi-launch" | "launch.sh" => PiLaunch::try_parse_from(words).map(drop),
-                "pi-watch" | "watch.sh" => PiWatch::try_parse_from(words).map(drop),
+
+            let parsed = match words[0].as_str() {
+                "pi-launch" => PiLaunch::try_parse_from(words).map(drop),
+                "pi-watch" => PiWatch::try_parse_from(words).map(drop),
                 "pi-loop" => PiLoop::try_parse_from(words).map(drop),
                 other => panic!("`{other}` is no command of ours"),
             };

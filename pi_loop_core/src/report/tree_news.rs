@@ -4,19 +4,36 @@ use std::collections::BTreeSet;
 
 use crate::model::change::{Author, Change, Uncovered};
 use crate::model::error::Result;
-use crate::state::Round;
 use crate::state::record::{Link, Record, RecordId};
+use crate::state::{Round, State};
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
 use crate::tree::compare::listing::Listing;
 use crate::tree::pack::Pack;
+use crate::tree::version::Delta;
 use crate::tree::weakening;
 
 /// Whether the latest snapshot is recent enough for a report.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Freshness {
+pub(crate) enum Freshness {
     Fresh,
     Stale,
+}
+
+impl Freshness {
+    /// Whether it has all that was changed before what is unread.
+    pub fn of_news(state: &State) -> Freshness {
+        let covers_news = if state.keeps_chain() {
+            !state.unread.is_empty() && state.is_snapshot_after_news()
+        } else {
+            state.unread.iter().any(|notice| notice.kind.ends_work())
+        };
+        if covers_news {
+            Freshness::Fresh
+        } else {
+            Freshness::Stale
+        }
+    }
 }
 
 #[derive(Default)]
@@ -28,6 +45,8 @@ pub(super) struct TreeNews {
     /// Signs that the tests ask for less.
     pub weakening: Vec<String>,
     pub fix_changes: Vec<Change>,
+    /// What the listing's `changes` are made of.
+    pub deltas: Vec<Delta>,
     /// The links before this record count as reported once the report is read.
     pub through: Option<RecordId>,
 }
@@ -76,7 +95,7 @@ impl TreeNews {
             links(&|id, link| is_the_rounds(link) || (is_new(id) && link.author == Author::Worker));
         let deltas = pack.deltas(so_far.iter().map(|link| link.deltas))?;
         let weakening = settings
-            .map(|settings| weakening::signs(&pack, deltas, settings))
+            .map(|settings| weakening::signs(&pack, deltas.clone(), settings))
             .transpose()?;
         let fixes =
             links(&|id, link| is_the_rounds(link) && first_fix.is_some_and(|first| id > first));
@@ -91,6 +110,7 @@ impl TreeNews {
             blind_spots,
             weakening: weakening.unwrap_or_default(),
             fix_changes: Listing::of_links(&pack, fixes)?.changes,
+            deltas,
             through: Some(journal.offset()),
         })
     }

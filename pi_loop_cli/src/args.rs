@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use camino::Utf8PathBuf;
 use clap::{Args, Parser, Subcommand, ValueHint};
-use pi_loop_core::SessionName;
+use pi_loop_core::{AgentKind, Budget, SessionName};
 
-use crate::duration;
+use crate::{amount, config, duration};
 
 const LAUNCH_EXAMPLES: &str = "\
 Examples:
   pi-launch fix brief.md ~/src/app
   echo 'Fix the failing test.' | pi-launch fix - --check 'cargo test' --fix 3 --wait
-  pi-launch docs brief.md --worktree --link node_modules -- --model deepseek/deepseek-flash";
+  pi-launch docs brief.md --worktree --link node_modules --model deepseek/deepseek-flash --max-cost 2";
 
 const WATCH_EXAMPLES: &str = "\
 Exit codes: 0 ping or idle, 3 error, 4 stalled, 5 blocked, 6 exited, 7 a check failed,
-124 timeout; 1 a failure of pi-loop, 2 a usage error.
+8 over budget, 124 timeout; 1 a failure of pi-loop, 2 a usage error.
 
 Examples:
   pi-watch fix
@@ -94,7 +94,7 @@ pub enum Command {
         #[arg(last = true, value_name = "PATH")]
         paths: Vec<String>,
     },
-    /// Restart a dead or idle pi in its own conversation
+    /// Restart a dead or idle worker in its own conversation
     Resume(Resume),
     /// End workers and all that they started
     Stop(Stop),
@@ -151,7 +151,7 @@ pub struct Launch {
     pub no_sandbox: bool,
     #[command(flatten)]
     pub lifts: Lifts,
-    /// Let pi load the repo's own settings and extensions, for this run
+    /// Let the agent load the repo's own settings, hooks and extensions, for this run
     #[arg(long)]
     pub trust: bool,
     /// Have pings typed into the tmux pane that this command runs in
@@ -160,14 +160,51 @@ pub struct Launch {
     /// Give the worker a variable that would be withheld as secret
     #[arg(long, value_name = "NAME")]
     pub pass_env: Vec<String>,
-    /// Run another program than pi, with the brief as its last argument
+    /// The coding agent: pi, claude or codex [default: pi]
+    #[arg(long, value_parser = config::parse_agent, conflicts_with = "worker")]
+    pub agent: Option<AgentKind>,
+    #[command(flatten)]
+    pub terms: Terms,
+    /// Run another program than an agent, with the brief as its last argument
     #[arg(long, value_name = "CMD")]
     pub worker: Option<String>,
     #[command(flatten)]
     pub then: Then,
-    /// More arguments for pi
+    /// More arguments for the agent
     #[arg(last = true)]
     pub pi_args: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Terms {
+    /// The model, as the agent names it
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Go on once with this model when the fixes are used up or the worker loops
+    #[arg(long, value_name = "MODEL")]
+    pub escalate: Option<String>,
+    /// Interrupt the worker when it has cost this many US dollars since its launch; 0 means never
+    #[arg(long, value_name = "USD", value_parser = amount::parse_cost)]
+    max_cost: Option<f64>,
+    /// The same for tokens, as in 500k or 2M
+    #[arg(long, value_name = "N", value_parser = amount::parse_tokens)]
+    max_tokens: Option<u64>,
+    /// The same for the time that it has worked
+    #[arg(long, value_name = "DUR", value_parser = duration::parse)]
+    max_time: Option<Duration>,
+    /// Keep trying for this long through a 429, a 5xx or a dropped connection
+    #[arg(long, value_name = "DUR", value_parser = duration::parse)]
+    pub retry: Option<Duration>,
+}
+
+impl Terms {
+    pub fn budget(&self) -> Budget {
+        Budget {
+            cost: self.max_cost,
+            tokens: self.max_tokens,
+            time: self.max_time,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -255,6 +292,8 @@ pub struct Resume {
     pub force: bool,
     #[command(flatten)]
     pub lifts: Lifts,
+    #[command(flatten)]
+    pub terms: Terms,
     #[command(flatten)]
     pub then: Then,
 }

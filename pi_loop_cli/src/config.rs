@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
-    Brief, Caller, Guardrails, Limits, SandboxMode, Session, SessionBuilder, SessionName, StandBy,
-    StateDir, StateRoot, Tmux,
+    AgentKind, Brief, Budget, Caller, Guardrails, Limits, SandboxMode, Session, SessionBuilder,
+    SessionName, StandBy, StateDir, StateRoot, Tmux,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::duration;
 use crate::exit::{Failure, Result};
+use crate::{amount, duration};
 
 const DEFAULT_KEY_FILE: &str = ".myserver/deepseek.env";
 
@@ -24,6 +24,17 @@ const DEFAULT_KEY_FILE: &str = ".myserver/deepseek.env";
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pi: Option<String>,
+    claude: Option<String>,
+    codex: Option<String>,
+    #[serde(deserialize_with = "amount::deserialize_cost")]
+    max_cost: Option<f64>,
+    #[serde(deserialize_with = "amount::deserialize_tokens")]
+    max_tokens: Option<u64>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    max_time: Option<Duration>,
+    pub max_repeats: Option<u32>,
+    #[serde(deserialize_with = "duration::deserialize")]
+    pub retry: Option<Duration>,
     #[serde(rename = "key_file")]
     pub named_key_file: Option<Utf8PathBuf>,
     pub pass_env: Vec<String>,
@@ -184,8 +195,22 @@ impl Config {
         })
     }
 
-    pub fn pi(&self) -> Result<Vec<String>> {
-        split_command(self.pi.as_deref().unwrap_or("pi"))
+    pub fn command_of(&self, agent: AgentKind) -> Result<Vec<String>> {
+        let named = match agent {
+            AgentKind::Pi => self.pi.as_deref(),
+            AgentKind::Claude => self.claude.as_deref(),
+            AgentKind::Codex => self.codex.as_deref(),
+            _ => None,
+        };
+        split_command(named.unwrap_or(agent.name()))
+    }
+
+    pub fn budget(&self) -> Budget {
+        Budget {
+            cost: self.max_cost,
+            tokens: self.max_tokens,
+            time: self.max_time,
+        }
     }
 
     /// Worktrees are not under the state root, because `/tmp` is emptied at a reboot, and unapplied work is nowhere else.
@@ -240,6 +265,14 @@ impl RepoConfig {
             stall: self.stall,
         }
     }
+}
+
+pub fn parse_agent(name: &str) -> std::result::Result<AgentKind, String> {
+    let names: Vec<&str> = AgentKind::ALL.iter().map(|agent| agent.name()).collect();
+    let found = AgentKind::ALL.iter().find(|agent| agent.name() == name);
+    found
+        .copied()
+        .ok_or_else(|| format!("expected one of {}", names.join(", ")))
 }
 
 /// Splits a command as a shell would, without running one.

@@ -54,6 +54,7 @@ fn of_report(report: &Report) -> u8 {
         Outcome::Stalled(_) => 4,
         Outcome::Blocked => 5,
         Outcome::Exited => 6,
+        Outcome::OverBudget => 8,
         Outcome::Timeout => 124,
         // An outcome that has no code of its own must not pass for success.
         _ => FAILED,

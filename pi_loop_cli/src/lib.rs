@@ -3,6 +3,7 @@
 
 #![deny(missing_docs)]
 
+mod amount;
 mod args;
 mod commands;
 mod config;

@@ -3,7 +3,7 @@
 use std::env;
 
 use camino::Utf8Path;
-use pi_loop_core::{Error, LaunchNote, NameUser, SandboxProblem, StartFailure};
+use pi_loop_core::{Error, LaunchNote, Limit, NameUser, SandboxProblem, StartFailure};
 
 use crate::output;
 
@@ -82,6 +82,8 @@ fn remedy_for(error: &Error) -> Option<String> {
             "take those edits out or merge by hand (`pi-loop diff` has the changes), then try again"
                 .into()
         }
+        Error::OverBudget { limit, .. } => format!("raise it with `{}`; 0 lifts it", flag_of(*limit)),
+        Error::TermsNeedAgent => "leave out `--worker`, or those flags".into(),
         Error::NoReport { name, .. } => format!("`pi-loop log {name}` tells what has happened"),
         Error::ReadOnlyStore { .. } => format!("`status`, `report`, `log` and `diff` work all the same. {}", way_out_of_agents_sandbox().unwrap_or("Make it writable, or name another in PI_LOOP_STORE")),
         Error::Unreachable { message, .. } if message.contains("not permitted") => way_out_of_agents_sandbox()?.into(),
@@ -89,6 +91,15 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::Start { cause, .. } => return remedy_for_start(cause),
         _ => return None,
     })
+}
+
+/// The flag that sets a limit, with a word for its value.
+pub fn flag_of(limit: Limit) -> &'static str {
+    match limit {
+        Limit::Cost(_) => "--max-cost USD",
+        Limit::Tokens(_) => "--max-tokens N",
+        _ => "--max-time DUR",
+    }
 }
 
 fn way_out_of_agents_sandbox() -> Option<&'static str> {
@@ -127,6 +138,9 @@ fn remedy_for_start(cause: &StartFailure) -> Option<String> {
             withheld,
             ..
         } => Some(remedy_for_key(variables, key_file.as_deref(), withheld)),
+        StartFailure::NoPrice { .. } => {
+            Some("use `--max-tokens`, with `--max-cost 0` if your config has a limit".into())
+        }
         StartFailure::Sandbox => {
             Some("its message is on the screen below; `--no-sandbox` goes without".into())
         }

@@ -88,6 +88,7 @@ mod model;
 
 mod sys;
 
+pub use crate::agent::AgentKind;
 pub use crate::keeper::helper::{run_helper_if_invoked, run_helper_with};
 pub use crate::model::advice::Advice;
 pub use crate::model::brief::Brief;
@@ -111,6 +112,7 @@ pub use crate::model::sandbox::{SandboxMode, SandboxProblem};
 pub use crate::model::start::{LaunchNote, StartFailure};
 pub use crate::model::status::{CheckResult, Status};
 pub use crate::model::terminal::Terminal;
+pub use crate::model::terms::{Budget, Escalation, EscalationCause, Limit};
 pub use crate::ping::protocol::PingProtocol;
 pub use crate::policy::sandbox::trial::try_sandbox;
 pub use crate::session::Session;

@@ -1,38 +1,19 @@
 //! The real Claude Code as the supervisor, on the scripted model. `tests/run --all` runs these, each in a
 //! network namespace with nothing but loopback.
 
-use std::env;
-use std::process::Command;
-
 use serde_json::json;
 
 use crate::assert_has;
+use crate::contract::on_loopback_alone;
 use crate::rig::model::Request;
 use crate::rig::*;
 
-/// Runs the calling test again where Claude Code can reach nothing but the scripted model.
 pub fn cut_off(test: impl FnOnce(Rig)) {
-    if env::var_os("CUT_OFF").is_some() {
+    on_loopback_alone(|| {
         let mut rig = Rig::in_git();
         install_claude(&mut rig);
-        return test(rig);
-    }
-    let mut again = Command::new("unshare");
-    again.args([
-        "--net",
-        "--map-root-user",
-        "sh",
-        "-c",
-        r#"ip link set lo up && exec "$0" --ignored --exact "$1""#,
-    ]);
-    again
-        .arg(env::current_exe().unwrap())
-        .arg(std::thread::current().name().unwrap())
-        .env("CUT_OFF", "1");
-    assert_cmd::Command::from_std(again)
-        .assert()
-        .success()
-        .stdout(predicates::str::contains("1 passed"));
+        test(rig);
+    });
 }
 
 fn install_claude(rig: &mut Rig) {

@@ -200,7 +200,7 @@ fn with_the_plugin_and_init_claude_wakes_once_whatever_has_happened() {
 #[ignore = "needs Claude Code: tests/run --all"]
 fn in_claudes_own_sandbox_the_error_names_a_setting_that_works() {
     cut_off(|rig| {
-        rig.link("socat", &installed("socat"));
+        rig.link("socat", &tool("socat/bin/socat"));
         rig.puppet("fix", "");
         rig.round("fix", "echo mended >> a.txt");
         let results = |settings: Value, commands: &[&str]| {

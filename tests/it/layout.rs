@@ -59,7 +59,7 @@ fn only_the_builder_names_an_agent() {
     let mut lines = code_lines(&core());
     lines.retain(|(file, line)| {
         !file.starts_with(core().join("agent"))
-            && (line.contains("::PI") || line.contains("::PLAIN"))
+            && (line.contains("AgentKind::") || line.contains("::PLAIN"))
     });
     assert!(
         lines.len() == 2

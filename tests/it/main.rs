@@ -9,6 +9,7 @@ mod check_reports;
 mod checks;
 mod claude;
 mod claude_hooks;
+mod contract;
 mod faults;
 mod guard;
 mod hooks;

@@ -3,11 +3,11 @@
 use std::env;
 use std::fs::DirEntry;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use camino::{Utf8Path, Utf8PathBuf};
 use pi_loop_core::{
-    Brief, Error, Force, Multiplexer, Requirement, SandboxMode, Session, SessionName,
+    AgentKind, Brief, Error, Force, Multiplexer, Requirement, SandboxMode, Session, SessionName,
 };
 use rustix::fs::Access;
 
@@ -20,7 +20,7 @@ use crate::text::one_line;
 /// What was found, or else what is wrong and how to mend it.
 type Finding = Result<String>;
 
-/// How the finding on a sandbox begins that a launch would go without.
+/// How the finding begins on something that cannot be used, and that a launch can go without.
 const OFF: &str = "off, ";
 
 pub fn doctor() -> Result<u8> {
@@ -30,14 +30,13 @@ pub fn doctor() -> Result<u8> {
     let root = check_folder(config.root().path(), "PI_LOOP_ROOT");
     let store = check_folder(config.root().store(), "PI_LOOP_STORE");
     let can_launch = tmux.is_ok() && root.is_ok() && store.is_ok();
-    let findings = [
+    let mut findings = vec![
         ("config", config_files.map(|_| "no error".to_owned())),
         ("tmux", tmux),
         ("git", Requirement::git().check().map_err(Failure::from)),
-        (
-            "pi",
-            config.pi().and_then(|pi| Ok(Requirement::pi(pi).check()?)),
-        ),
+    ];
+    findings.extend(check_agents(&config));
+    findings.extend([
         ("key", check_key(&config, can_launch)),
         ("sandbox", check_sandbox(&config)),
         (
@@ -45,7 +44,7 @@ pub fn doctor() -> Result<u8> {
             root.and_then(|root| Ok(format!("{root}, with the store at {}", store?))),
         ),
         ("disk", Ok(disk_in_use(&config))),
-    ];
+    ]);
     for (subject, finding) in &findings {
         let (mark, text) = match finding {
             Ok(found) if found.starts_with(OFF) => (styled(DOUBTFUL, "warn"), found.clone()),
@@ -62,6 +61,29 @@ fn check_tmux(config: &Config) -> Finding {
     let version = Requirement::tmux().check()?;
     config.tmux().check()?;
     Ok(version)
+}
+
+/// Only pi is needed. Of the others, those are listed that are installed, and a fault of theirs is a warning.
+fn check_agents(config: &Config) -> Vec<(&'static str, Finding)> {
+    let mut findings = Vec::new();
+    for &agent in AgentKind::ALL {
+        let command = config.command_of(agent).unwrap_or_default();
+        let is_in = |folder: PathBuf| {
+            command
+                .first()
+                .is_some_and(|program| folder.join(program).is_file())
+        };
+        let check = || Ok(agent.requirement(config.command_of(agent)?).check()?);
+        if agent == AgentKind::default() {
+            findings.push((agent.name(), check()));
+        } else if env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(is_in) {
+            findings.push((
+                agent.name(),
+                check().or_else(|fault| Ok(format!("{OFF}because {fault}"))),
+            ));
+        }
+    }
+    findings
 }
 
 fn disk_in_use(config: &Config) -> String {

@@ -42,6 +42,8 @@ pub fn run(hook: Hook) -> Result<u8> {
         ))
     })?;
     match hook {
+        // A worker that is Claude Code loads the user's settings too.
+        _ if env::var_os("PI_LOOP_RUN").is_some() => Ok(0),
         Hook::Approve => approve(&event.tool_input),
         // `claude -p` would wait for the hook before it exits.
         Hook::Wait if env::var("CLAUDE_CODE_ENTRYPOINT").as_deref() != Ok("cli") => Ok(0),

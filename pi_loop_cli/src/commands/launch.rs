@@ -68,8 +68,12 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
         .force(args.force);
     builder = match &args.worker {
         Some(worker) => builder.worker(config::split_command(worker)?),
-        None => builder.pi(config.pi()?),
+        None => {
+            let agent = args.agent.unwrap_or_default();
+            builder.agent(agent, config.command_of(agent)?)
+        }
     };
+    builder = with_terms(builder, config, args);
     builder = builder.sandbox(if args.sandbox {
         SandboxMode::On
     } else if args.no_sandbox {
@@ -115,6 +119,28 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
         builder = builder.worktree(config.worktrees()?);
     }
     Ok(builder)
+}
+
+fn with_terms(mut builder: SessionBuilder, config: &Config, args: &Launch) -> SessionBuilder {
+    // The user's own limits are for every launch, and must not fail that of a plain worker.
+    let (budget, retry) = if args.worker.is_some() {
+        Default::default()
+    } else {
+        (config.budget(), config.retry)
+    };
+    builder = builder
+        .budget(args.terms.budget().or(budget))
+        .retry(args.terms.retry.or(retry).unwrap_or_default());
+    if let Some(calls) = config.max_repeats {
+        builder = builder.max_repeats(calls);
+    }
+    if let Some(model) = &args.terms.model {
+        builder = builder.model(model);
+    }
+    if let Some(model) = &args.terms.escalate {
+        builder = builder.escalate(model);
+    }
+    builder
 }
 
 fn read_brief(path: &Utf8Path) -> Result<Brief> {

@@ -60,6 +60,16 @@ pub fn resume(config: &Config, args: Resume) -> Result<u8> {
     for path in args.lifts.allow_read {
         session = session.allow_read(path);
     }
+    session = session.budget(args.terms.budget());
+    if let Some(model) = args.terms.model {
+        session = session.model(model);
+    }
+    if let Some(model) = args.terms.escalate {
+        session = session.escalate(model);
+    }
+    if let Some(duration) = args.terms.retry {
+        session = session.retry(duration);
+    }
     let message = args.text.as_deref().map(read_message).transpose()?;
     session.resume(message.as_ref().map(Message::as_str), args.force)?;
     let page = Page::new(format!("{} {}", session.name(), styled(GOOD, "resumed")));

@@ -49,6 +49,9 @@ pub fn next_command(
         (Advice::Interrupt, _) => format!("pi-loop send {name} --now TEXT{wait}"),
         (Advice::Attach, _) => attach_command(name, config),
         (Advice::Resume, _) => format!("pi-loop resume {name}{wait}"),
+        (Advice::RaiseBudget, _) => {
+            format!("pi-loop resume {name} --max-cost USD | --max-tokens N | --max-time DUR")
+        }
         (Advice::Log, _) => format!("pi-loop log {name}"),
         (Advice::Purge, _) => format!("pi-loop stop {name} --purge --force"),
         _ if is_woken => "end your turn; the report will wake you".into(),

@@ -3,16 +3,16 @@
 use std::fmt::Display;
 
 use pi_loop_core::{
-    Advice, Before, Caller, Change, Check, Duty, Earlier, IgnoredChange, OtherChange, Outcome,
-    Report, Uncovered, Violation, WorkerState,
+    Advice, Before, Caller, Change, Check, Duty, Earlier, EscalationCause, IgnoredChange,
+    OtherChange, Outcome, Report, Uncovered, Violation, WorkerState,
 };
 
 use super::page::{LINE_LIMIT, Page};
 use crate::config::Config;
-use crate::duration;
 use crate::exit::Result;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
 use crate::text::one_line;
+use crate::{duration, remedy};
 
 /// The reports as one text of fewer than `room` characters.
 pub fn reports(reports: &[Report], room: usize, config: &Config) -> Result<String> {
@@ -58,6 +58,11 @@ fn report(report: &Report, config: &Config) -> Page {
         Outcome::Blocked | Outcome::Timeout => page.lines("doing", [&report.doing]),
         _ => {}
     }
+    page.lines(
+        "budget",
+        report.limit.map(|limit| format!("it has reached {limit}")),
+    );
+    page.lines("escalated", escalation(report));
     page.lines("worker", how_it_ended(report));
     changes(
         &mut page,
@@ -94,7 +99,7 @@ fn report(report: &Report, config: &Config) -> Page {
     );
     if matches!(
         report.outcome,
-        Outcome::Ping | Outcome::Idle | Outcome::Exited
+        Outcome::Ping | Outcome::Idle | Outcome::OverBudget | Outcome::Exited
     ) {
         checks(
             &mut page,
@@ -116,6 +121,11 @@ fn report(report: &Report, config: &Config) -> Page {
     page.lines("note", &report.notes);
     let next = match report.next {
         Advice::Review if report.diff.is_some() => "review the diff below".into(),
+        Advice::RaiseBudget if let Some(limit) = report.limit => {
+            super::next_command(Advice::Resume, &report.session, None, config)
+                + " "
+                + remedy::flag_of(limit)
+        }
         advice => super::next_command(advice, &report.session, report.round, config),
     };
     page.lines("next", [next]);
@@ -148,6 +158,23 @@ fn title(report: &Report) -> String {
     parts.extend(report.seconds.map(duration::show));
     parts.extend(super::usage(report.usage));
     parts.join(" · ")
+}
+
+fn escalation(report: &Report) -> Option<String> {
+    let escalation = report.escalation.as_ref()?;
+    let used = |usage| super::usage(usage).collect::<Vec<_>>().join(", ");
+    let cause = if escalation.cause == EscalationCause::Loop {
+        "a loop"
+    } else {
+        "failed checks"
+    };
+    let usual = report.model.as_deref().unwrap_or("the usual model");
+    Some(format!(
+        "after {cause}, from {usual} ({}) to {} ({})",
+        used(escalation.usage_before),
+        escalation.model,
+        used(escalation.usage)
+    ))
 }
 
 fn how_it_ended(report: &Report) -> Option<String> {

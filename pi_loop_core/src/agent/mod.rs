@@ -4,17 +4,23 @@
 //! It explains a failed start by a record too. The rest of the crate sees only the capabilities that the agent
 //! claimed at launch, and those records.
 //!
-//! To add an agent, implement both traits in a module here, list it in [`AGENTS`], and give `SessionBuilder` a
-//! method that chooses it.
+//! To add an agent, implement both traits in a module here, and list it in [`AgentKind`]. One that speaks JSON
+//! lines needs no driver of its own, but only a dialect for `headless/`.
 
+mod claude;
+mod codex;
+mod headless;
 mod pi;
 mod plain;
 pub(crate) mod script;
 
 use std::process::Command;
 
+pub(crate) use self::codex::hook::serve as serve_hook;
 use crate::model::error::{Error, Result};
+use crate::model::requirement::Requirement;
 use crate::model::terminal::Terminal;
+use crate::model::variables::Variables;
 use crate::ping::protocol::PingProtocol;
 use crate::policy::rules::Rules;
 use crate::policy::sandbox;
@@ -26,9 +32,62 @@ use crate::store::settings::Settings;
 use crate::sys::dir_watcher::Waker;
 use crate::terminal::Multiplexer;
 
-pub(crate) const PI: &dyn Agent = &pi::Pi;
 pub(crate) const PLAIN: &dyn Agent = &plain::Plain;
-const AGENTS: [&dyn Agent; 2] = [PI, PLAIN];
+
+const FULL_CAPABILITIES: &[Capability] = &[
+    Capability::Turns,
+    Capability::Steer,
+    Capability::Interrupt,
+    Capability::Resume,
+    Capability::Heartbeat,
+];
+
+/// A coding agent that can be the worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum AgentKind {
+    /// pi, with its own screen.
+    #[default]
+    Pi,
+    /// Claude Code.
+    Claude,
+    /// Codex.
+    Codex,
+}
+
+impl AgentKind {
+    /// Every one of them.
+    pub const ALL: &[AgentKind] = &[AgentKind::Pi, AgentKind::Claude, AgentKind::Codex];
+
+    /// The usual name of its program.
+    pub fn name(self) -> &'static str {
+        self.agent().name()
+    }
+
+    /// The version that it must have, as this program and these arguments start it.
+    pub fn requirement(self, command: impl IntoIterator<Item = impl Into<String>>) -> Requirement {
+        requirement(self.agent(), command)
+    }
+
+    pub(crate) fn agent(self) -> &'static dyn Agent {
+        match self {
+            AgentKind::Pi => &pi::Pi,
+            AgentKind::Claude => &claude::Claude,
+            AgentKind::Codex => &codex::Codex,
+        }
+    }
+}
+
+pub(crate) fn requirement(
+    agent: &dyn Agent,
+    command: impl IntoIterator<Item = impl Into<String>>,
+) -> Requirement {
+    let command = command
+        .into_iter()
+        .map(Into::into)
+        .chain(["--version".to_owned()]);
+    Requirement::new(command, agent.minimum_version(), agent.install_advice())
+}
 
 /// A kind of worker.
 pub(crate) trait Agent: Sync {
@@ -39,6 +98,18 @@ pub(crate) trait Agent: Sync {
 
     /// What to do if its program is not found.
     fn install_advice(&self) -> &'static str;
+
+    fn minimum_version(&self) -> &'static str;
+
+    /// Whether the launch must ask for the version, because one that is too old would fail in some obscure way.
+    fn needs_version_check(&self) -> bool {
+        false
+    }
+
+    /// The variables that hold its login and its choice of provider. `None` if those may have any name.
+    fn own_variables(&self) -> Option<&'static [&'static str]> {
+        None
+    }
 
     /// Whether a resumed worker would still have `conversation`, which is from its last [`Record::Ready`].
     fn remembers(&self, conversation: &str) -> bool;
@@ -72,6 +143,35 @@ pub(crate) struct Start<'a> {
     pub arguments: &'a [String],
     /// Ends the keeper's sleep. A driver calls it when it has new events.
     pub waker: Waker,
+    /// The shell command that runs [`serve_hook`], also inside the sandbox.
+    pub hook_command: String,
+}
+
+impl Start<'_> {
+    /// The model to name to the agent. A conversation that was last on the stronger one must not stay there.
+    fn model(&self) -> Option<&str> {
+        let state = self.journal.state();
+        let usual = state
+            .model
+            .as_deref()
+            .filter(|_| state.round.escalation.is_some());
+        self.settings.model.as_deref().or(usual)
+    }
+
+    /// Whether the repo has one of these files, and the agent is not to load it.
+    fn distrusts(&self, names: &[&str]) -> bool {
+        !self.settings.trust
+            && headless::instructions::files_called(self.settings, names)
+                .iter()
+                .any(|file| file.exists())
+    }
+}
+
+fn variables_of(worker: &Command) -> Variables {
+    worker
+        .get_envs()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+        .collect()
 }
 
 /// What a driver has to go on when it delivers.
@@ -89,8 +189,10 @@ pub(crate) fn of(settings: &Settings) -> Result<&'static dyn Agent> {
             format!("it has no agent `{}`; upgrade pi-loop", settings.agent),
         )
     };
-    AGENTS
-        .into_iter()
+    AgentKind::ALL
+        .iter()
+        .map(|kind| kind.agent())
+        .chain([PLAIN])
         .find(|agent| agent.name() == settings.agent)
         .ok_or_else(unknown)
 }

@@ -38,6 +38,10 @@ impl Agent for Plain {
         "check its name and that it is executable"
     }
 
+    fn minimum_version(&self) -> &'static str {
+        ""
+    }
+
     fn remembers(&self, _conversation: &str) -> bool {
         false
     }

@@ -90,7 +90,7 @@ impl Keeper<'_> {
         let outcome = notices.last()?.kind.outcome();
         let is_ending = matches!(
             outcome,
-            Outcome::Ping | Outcome::Idle | Outcome::Error | Outcome::Exited
+            Outcome::Ping | Outcome::Idle | Outcome::Error | Outcome::OverBudget | Outcome::Exited
         );
         // The supervisor knows of its own stop, and of a launch that has failed.
         let is_known = state.is_stopping() || !state.has_taken_first_message();

@@ -23,6 +23,7 @@ use crate::model::error::{Error, Result};
 use crate::model::outcome::Exit;
 use crate::model::report::Check;
 use crate::model::variables::{Variables, WITHHELD_VARIABLE};
+use crate::policy::environment;
 use crate::policy::key_file::KeyFile;
 use crate::policy::sandbox::{Occupant, Sandbox};
 use crate::policy::secrets::Secrets;
@@ -293,6 +294,11 @@ impl Runner<'_> {
             }
             None => (Command::new(SHELL), None),
         };
+        for (name, _) in
+            env::vars_os().filter(|(name, _)| environment::is_kept_from_checks(name, self.settings))
+        {
+            shell.env_remove(name);
+        }
         let errors = output.try_clone().cannot("run the check", command)?;
         shell
             .args(["-c", command])

@@ -73,7 +73,10 @@ impl Keeper<'_> {
     }
 
     fn record_verdict(&mut self, of: RecordId, results: Result<Vec<Check>>) {
-        let may_fix = results.is_ok() && self.recorder.state().may_fix(self.settings.fixes);
+        let state = self.recorder.state();
+        let has_fix_left = state.may_fix(self.settings.fixes);
+        let may_fix =
+            results.is_ok() && (has_fix_left || (state.may_send_back() && state.may_escalate()));
         let checks = results.unwrap_or_else(|error| {
             self.recorder
                 .record(Record::Failed(Failure::new(Duty::Checks, &error)));
@@ -85,7 +88,12 @@ impl Keeper<'_> {
             settings.all_checks().iter().map(failed).collect()
         });
         let fix = if may_fix { fix_request(&checks) } else { None };
-        self.recorder.record(Record::Checked { of, checks, fix });
+        self.recorder.record(Record::Checked {
+            of,
+            checks,
+            escalates: fix.is_some() && !has_fix_left,
+            fix,
+        });
     }
 }
 

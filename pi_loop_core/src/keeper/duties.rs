@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use rustix::termios;
 
 use super::{Keeper, Worker};
@@ -36,6 +37,7 @@ impl Keeper<'_> {
             self.leave_sign();
             self.start_worker();
             self.run_checks();
+            self.oversee();
             self.deliver();
             self.release_overdue_ping();
             if self.recorder.journal.offset() == seen {
@@ -60,6 +62,7 @@ impl Keeper<'_> {
         until_release
             .into_iter()
             .chain(until_sign)
+            .chain(self.next_oversight().map(|(wait, _)| wait))
             .min()
             .unwrap_or(Duration::MAX)
     }
@@ -107,6 +110,29 @@ impl Keeper<'_> {
             shared_copies::update(&self.files)?;
         }
         Ok(())
+    }
+
+    /// The next record that the worker's terms call for, and how long it is until then.
+    fn next_oversight(&self) -> Option<(Duration, Record)> {
+        let state = self.recorder.state();
+        let out_of_time = state.time_runs_out().map(|time| (time, Record::OutOfTime));
+        let follow_up = state
+            .oversight
+            .follow_up
+            .map(|(kind, time)| (time, Record::FollowedUp { kind }));
+        let (time, record) = out_of_time.or(follow_up)?;
+        Some((
+            time.duration_since(Timestamp::now())
+                .try_into()
+                .unwrap_or_default(),
+            record,
+        ))
+    }
+
+    fn oversee(&mut self) {
+        if let Some((Duration::ZERO, record)) = self.next_oversight() {
+            self.recorder.record(record);
+        }
     }
 
     fn deliver(&mut self) {

@@ -22,6 +22,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::handover::Handover;
 use super::{check_run, sandboxed};
+use crate::agent;
 use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
 use crate::ping::protocol::PingProtocol;
@@ -51,16 +52,19 @@ pub(crate) enum Role {
     Checks,
     /// Is the first process in a sandbox.
     Leader,
+    /// Is the hook that an agent runs before each tool call.
+    Hook,
     /// Exits at once, which shows that the program can run.
     Trial,
 }
 
 impl Role {
-    const ALL: [Role; 5] = [
+    const ALL: [Role; 6] = [
         Role::Pane,
         Role::Keeper,
         Role::Checks,
         Role::Leader,
+        Role::Hook,
         Role::Trial,
     ];
 
@@ -70,6 +74,7 @@ impl Role {
             Role::Keeper => "keeper",
             Role::Checks => "checks",
             Role::Leader => "leader",
+            Role::Hook => "hook",
             Role::Trial => "trial",
         }
     }
@@ -187,6 +192,7 @@ fn run_in_role(
         Some(Role::Keeper) => super::run(&files, mux, helper),
         Some(Role::Checks) => check_run::serve(&files, &helper, arguments),
         Some(Role::Leader) => sandboxed::lead(&files, arguments),
+        Some(Role::Hook) => agent::serve_hook(&files),
         Some(Role::Trial) => Ok(()),
         None => Err(Error::program(
             "the helper",

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rustix::process::WaitStatus;
 
+use super::helper::Role;
 use super::sandboxed::{Progress, Sandboxed};
 use super::{Keeper, helper};
 use crate::agent::{self, Start};
@@ -51,7 +52,11 @@ impl Keeper<'_> {
         self.recorder.secrets.save(&self.files)?;
         key.save_names(&self.files)?;
 
-        variables.extend(key.variables);
+        variables.extend(
+            key.variables
+                .into_iter()
+                .filter(|(name, _)| environment::is_for_agent(name, &self.settings)),
+        );
         // The key file may have set `PATH`.
         environment::put_guard_first(&mut variables, &self.files);
         let (name, arguments) = self
@@ -74,7 +79,13 @@ impl Keeper<'_> {
                 ),
             };
         command.env_clear().envs(variables);
+        let helper = self.helper.display().to_string();
+        let hook_words = Role::Hook.arguments(&self.files);
+        let hook_command =
+            shlex::try_join([&helper].into_iter().chain(&hook_words).map(String::as_str))
+                .unwrap_or_default();
         let start = Start {
+            hook_command,
             journal: &self.recorder.journal,
             settings: &self.settings,
             arguments,

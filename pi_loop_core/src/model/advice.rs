@@ -20,6 +20,8 @@ pub enum Advice {
     Attach,
     /// Start the worker again in its conversation.
     Resume,
+    /// Resume the worker with a larger budget.
+    RaiseBudget,
     /// Read what has happened.
     Log,
     /// Delete the session, which is damaged.

@@ -7,6 +7,7 @@ use camino::Utf8PathBuf;
 use super::name::SessionName;
 use super::sandbox::SandboxProblem;
 use super::start::{LaunchNote, StartFailure};
+use super::terms::Limit;
 use crate::sys::io_failure::IoFailure;
 use crate::sys::text;
 
@@ -208,6 +209,14 @@ pub enum Error {
         round: u32,
         latest: u32,
     },
+
+    #[error("`{name}` has reached {limit}, and would do nothing")]
+    OverBudget { name: SessionName, limit: Limit },
+
+    #[error(
+        "a budget, retries and the choice of a model need an agent that tells of its requests, and a plain worker does not"
+    )]
+    TermsNeedAgent,
 
     #[error("`{name}` has no report{}", round.map(|round| format!(" on round {round}")).unwrap_or_default())]
     NoReport {

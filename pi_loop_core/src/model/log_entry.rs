@@ -40,6 +40,8 @@ pub enum LogKind {
     Round,
     /// A failed check went back to the worker.
     Fixing,
+    /// The keeper had the worker go on, after a provider's failure or on a stronger model.
+    Retrying,
     /// The worker called a tool.
     Tool,
     /// The model said something.

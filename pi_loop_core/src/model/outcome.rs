@@ -22,6 +22,8 @@ pub enum Outcome {
     Blocked,
     /// The worker is gone.
     Exited,
+    /// Its [`Budget`](crate::Budget) has ended a turn, or holds a message back.
+    OverBudget,
     /// Nothing happened within the watcher's time limit.
     Timeout,
 }
@@ -36,6 +38,7 @@ impl Outcome {
             Outcome::Stalled(_) => OutcomeKind::Stalled,
             Outcome::Blocked => OutcomeKind::Blocked,
             Outcome::Exited => OutcomeKind::Exited,
+            Outcome::OverBudget => OutcomeKind::OverBudget,
             Outcome::Timeout => OutcomeKind::Timeout,
         }
     }
@@ -59,6 +62,7 @@ pub enum OutcomeKind {
     Stalled,
     Blocked,
     Exited,
+    OverBudget,
     Timeout,
 }
 

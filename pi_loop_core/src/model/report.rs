@@ -11,6 +11,7 @@ use super::advice::Advice;
 use super::change::{Change, IgnoredChange, OtherChange, Uncovered};
 use super::name::SessionName;
 use super::outcome::{Exit, Outcome, WorkerState};
+use super::terms::{Escalation, Limit};
 
 /// Why a watcher woke, and all that a supervisor needs in order to answer. What is unknown is `None`.
 ///
@@ -88,6 +89,12 @@ pub struct Report {
     pub failures: Vec<Failure>,
     /// What the round has used.
     pub usage: Usage,
+    /// Set if the round went on with a stronger model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub escalation: Option<Escalation>,
+    /// The limit that the worker has reached, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
     /// The provider and the model that the worker uses.
     #[serde(default)]
     pub model: Option<String>,

@@ -86,6 +86,9 @@ pub enum StartFailure {
         withheld: Vec<String>,
     },
 
+    #[error("no price is known for its model, {model}, so no limit on cost could hold")]
+    NoPrice { model: String },
+
     #[error("it waits on a dialog ({title}); run the agent by hand once and answer it")]
     Dialog { title: String },
 

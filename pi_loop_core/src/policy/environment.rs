@@ -81,10 +81,32 @@ fn point_at_worktree(variables: &mut Variables, settings: &Settings) {
 
 fn may_pass(name: &OsStr, settings: &Settings) -> bool {
     // Without a key file, the worker's key can only be in the environment.
-    let is_the_key = settings.key_file.is_none()
+    let is_the_key = settings.own_variables.is_none()
+        && settings.key_file.is_none()
         && is_among(name, &["*_API_KEY"])
         && !is_among(name, SUPERVISOR_VARIABLES);
-    !variables::is_private(name) || is_the_key || is_among(name, &settings.pass_env)
+    !variables::is_private(name)
+        || is_the_key
+        || is_agents_own(name, settings)
+        || is_among(name, &settings.pass_env)
+}
+
+fn is_agents_own(name: &OsStr, settings: &Settings) -> bool {
+    is_among(name, settings.own_variables.as_deref().unwrap_or_default())
+}
+
+/// Whether the worker gets this variable of the key file, which may also hold the keys of other agents.
+pub(crate) fn is_for_agent(name: &OsStr, settings: &Settings) -> bool {
+    settings.own_variables.is_none()
+        || is_agents_own(name, settings)
+        || is_among(name, &settings.pass_env)
+}
+
+/// Whether the checks go without this variable of the worker's.
+pub(crate) fn is_kept_from_checks(name: &OsStr, settings: &Settings) -> bool {
+    variables::is_secret(name)
+        && is_agents_own(name, settings)
+        && !is_among(name, &settings.pass_env)
 }
 
 /// Any other session's guard is left out, so that a worker started by a worker passes through only one.

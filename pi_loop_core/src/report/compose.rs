@@ -114,7 +114,10 @@ pub(crate) fn report(
         },
         exit: death.exit,
         stopped: state.has_exited() && state.is_stopping(),
-        interrupted: outcome == Outcome::Idle && state.was_interrupted(),
+        interrupted: matches!(
+            outcome,
+            Outcome::Idle | Outcome::Stalled(_) | Outcome::OverBudget
+        ) && state.was_interrupted(),
         cut_off: outcome == Outcome::Idle && state.turn.is_cut_off,
         changes,
         diff,
@@ -128,6 +131,8 @@ pub(crate) fn report(
         violations: violations(journal, state)?,
         failures,
         usage: round.usage,
+        escalation: round.escalation.clone(),
+        limit: state.limit_reached(),
         model: state.model.clone(),
         repo: settings.as_ref().map(|settings| settings.repo.clone()),
         sandbox: settings

@@ -9,7 +9,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use super::launch::LaunchPlan;
 use super::start::check_programs;
 use super::{Launcher, Session, own_worktree, sandboxing};
-use crate::agent::{self, Agent};
+use crate::agent::{self, Agent, AgentKind};
 use crate::keeper::helper;
 use crate::model::brief::Brief;
 use crate::model::caller::Caller;
@@ -17,7 +17,9 @@ use crate::model::choices::{Force, Guardrails, Limits};
 use crate::model::error::{Error, FolderProblem, Result};
 use crate::model::name::SessionName;
 use crate::model::sandbox::SandboxMode;
+use crate::model::terms::{Budget, Terms};
 use crate::ping::callback::PinnedPane;
+use crate::state::capability::Capability;
 use crate::store::owner::Owner;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
@@ -72,6 +74,7 @@ impl SessionBuilder {
         builder
             .repo(".")
             .pi(["pi"])
+            .max_repeats(20)
             .check_timeout(Duration::from_mins(10))
     }
 
@@ -82,6 +85,9 @@ impl SessionBuilder {
     ) -> Self {
         self.settings.agent = agent.name().to_owned();
         self.settings.command = strings(command);
+        self.settings.own_variables = agent
+            .own_variables()
+            .map(|names| strings(names.iter().copied()));
         self
     }
 
@@ -105,7 +111,46 @@ impl SessionBuilder {
 
     /// The program and arguments that start pi; by default `pi`.
     pub fn pi(self, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.choose_agent(agent::PI, command)
+        self.agent(AgentKind::Pi, command)
+    }
+
+    /// Makes this agent the worker, as this program and these arguments start it, such as `["codex"]`.
+    pub fn agent(
+        self,
+        kind: AgentKind,
+        command: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.choose_agent(kind.agent(), command)
+    }
+
+    /// The agent's model, in its own words. By default it is the agent's own choice.
+    pub fn model(mut self, name: impl Into<String>) -> Self {
+        self.settings.model = Some(name.into());
+        self
+    }
+
+    /// When the fixes are used up or the worker loops, has the round go on once with this model.
+    pub fn escalate(mut self, model: impl Into<String>) -> Self {
+        self.settings.terms.stronger_model = Some(model.into());
+        self
+    }
+
+    /// The most that the worker may use. At a limit, the outcome is [`OverBudget`](crate::Outcome::OverBudget).
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.settings.terms.budget = budget.without_zeros();
+        self
+    }
+
+    /// Goes on trying for this long through a 429, a 5xx or a dropped connection, once the agent has given up.
+    pub fn retry(mut self, duration: Duration) -> Self {
+        self.settings.terms.retry = duration;
+        self
+    }
+
+    /// Interrupts a worker in a loop after this many more calls. The default is 20, and zero means never.
+    pub fn max_repeats(mut self, calls: u32) -> Self {
+        self.settings.terms.max_repeats = calls;
+        self
     }
 
     /// Runs another program in plain mode, with the brief as its last argument. It reports only `Ping`,
@@ -327,6 +372,19 @@ impl SessionBuilder {
             return Err(Error::ProtectNeedsGit {
                 repo: settings.repo,
             });
+        }
+        let has_terms = settings.model.is_some()
+            || settings.terms
+                != Terms {
+                    max_repeats: settings.terms.max_repeats,
+                    ..Terms::default()
+                };
+        if has_terms
+            && !agent::of(&settings)?
+                .capabilities()
+                .contains(&Capability::Turns)
+        {
+            return Err(Error::TermsNeedAgent);
         }
         if settings.fixes > 0 && settings.all_checks().is_empty() {
             return Err(Error::FixWithoutCheck);

@@ -46,12 +46,7 @@ impl Session {
             offset = observer.journal.scan(offset, &[], |id, entry| {
                 let round_before = state.round.number;
                 state.apply(id, &entry);
-                for (kind, text) in tell(
-                    observer.files(),
-                    entry.record,
-                    round_before,
-                    state.round.number,
-                ) {
+                for (kind, text) in tell(observer.files(), entry.record, round_before, &state) {
                     if flow.is_continue() {
                         flow = each(LogEntry {
                             time: entry.time,
@@ -82,8 +77,9 @@ impl Session {
     }
 }
 
-/// What a record adds to the story, given the round's number before it and after it.
-fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> Vec<Line> {
+/// What a record adds to the story, given the round's number before it and the state after it.
+fn tell(files: &SessionFiles, record: Record, round_before: u32, state: &State) -> Vec<Line> {
+    let round = state.round.number;
     let line = match record {
         Record::Sent {
             text,
@@ -95,6 +91,11 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
             origin: Origin::Brief,
             ..
         } => (LogKind::Brief, text),
+        Record::Sent {
+            text,
+            origin: Origin::Person,
+            ..
+        } => (LogKind::Typed, text),
         Record::Sent {
             text,
             delivery: Delivery::Steer,
@@ -114,6 +115,24 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         Record::Starting { .. } if round > 0 => (LogKind::Resumed, String::new()),
         Record::Adopted { .. } => (LogKind::Adopted, "a script started this session".into()),
         Record::Began { .. } if round > round_before => (LogKind::Round, format!("{round} began")),
+        Record::Began { message }
+            if state.origin_of(message) == Some(Origin::FollowUp)
+                || state.round.escalation.is_some() =>
+        {
+            let model = state
+                .round
+                .escalation
+                .as_ref()
+                .map(|escalation| format!("on {}", escalation.model));
+            (
+                LogKind::Retrying,
+                model.unwrap_or("after the provider's error".into()),
+            )
+        }
+        Record::OutOfTime => (
+            LogKind::Stopping,
+            "the turn has used up the budget's time".into(),
+        ),
         Record::Began { .. } => (
             LogKind::Fixing,
             "the failed check went back to the worker".into(),
@@ -212,6 +231,9 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, round: u32) -> 
         | Record::InheritedUndo { .. }
         | Record::Ready { .. }
         | Record::NoKey { .. }
+        | Record::NoPrice { .. }
+        | Record::Termed { .. }
+        | Record::FollowedUp { .. }
         | Record::Used { .. }
         | Record::Untrusted
         | Record::Delivered { .. }

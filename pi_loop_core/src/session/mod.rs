@@ -25,6 +25,7 @@ pub(crate) mod watch;
 
 use std::ffi::OsString;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, fmt};
 
 use camino::Utf8PathBuf;
@@ -37,6 +38,7 @@ use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
 use crate::model::sandbox::Lifts;
 use crate::model::start::LaunchNote;
+use crate::model::terms::Budget;
 use crate::model::variables::Variables;
 use crate::state::capability::Capability;
 use crate::store::journal::Journal;
@@ -69,6 +71,11 @@ struct Launcher {
     key_file: Option<Utf8PathBuf>,
     /// These are added to what the sandbox lets through.
     lifts: Lifts,
+    /// A resume uses these in place of the launch's.
+    model: Option<String>,
+    stronger_model: Option<String>,
+    budget: Budget,
+    retry: Option<Duration>,
 }
 
 impl Launcher {

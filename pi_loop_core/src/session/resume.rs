@@ -1,5 +1,7 @@
 //! Resuming: starting a worker again in its own conversation.
 
+use std::time::Duration;
+
 use super::start::{check_programs, enqueue_once};
 use super::{Session, sandboxing};
 use crate::agent;
@@ -8,15 +10,65 @@ use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::message::Message;
 use crate::model::sandbox::SandboxMode;
+use crate::model::terms::Budget;
 use crate::ping::ping_files;
+use crate::state::State;
 use crate::state::capability::Capability;
 use crate::state::record::Origin;
+use crate::store::settings::Settings;
 use crate::sys::io_failure::Context;
 
 const GO_ON: &str = "You were restarted. Go on with your task from where you stopped.";
 const WAIT: &str = "You were restarted in a new conversation. Do nothing until the next message.";
 
 impl Session {
+    /// From the next [`resume`](Self::resume) on, the worker's model.
+    #[must_use]
+    pub fn model(mut self, name: impl Into<String>) -> Self {
+        self.launcher.model = Some(name.into());
+        self
+    }
+
+    /// From the next [`resume`](Self::resume) on, the [stronger model](crate::SessionBuilder::escalate).
+    #[must_use]
+    pub fn escalate(mut self, model: impl Into<String>) -> Self {
+        self.launcher.stronger_model = Some(model.into());
+        self
+    }
+
+    /// From the next [`resume`](Self::resume) on, the limits that are set here replace the launch's. Zero lifts one.
+    #[must_use]
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.launcher.budget = budget;
+        self
+    }
+
+    /// From the next [`resume`](Self::resume) on, for how long to [retry](crate::SessionBuilder::retry).
+    #[must_use]
+    pub fn retry(mut self, duration: Duration) -> Self {
+        self.launcher.retry = Some(duration);
+        self
+    }
+
+    fn change_terms(&self, settings: &mut Settings, state: &State) -> Result<()> {
+        let terms = &mut settings.terms;
+        terms.budget = self.launcher.budget.or(terms.budget).without_zeros();
+        terms.retry = self.launcher.retry.unwrap_or(terms.retry);
+        terms.stronger_model = self
+            .launcher
+            .stronger_model
+            .clone()
+            .or(terms.stronger_model.take());
+        settings.model = self.launcher.model.clone().or(settings.model.take());
+        match terms.budget.reached_by(state.usage, state.oversight.worked) {
+            Some(limit) => Err(Error::OverBudget {
+                name: self.name().clone(),
+                limit,
+            }),
+            None => Ok(()),
+        }
+    }
+
     /// Restarts a dead or idle worker in its own conversation, with the key file read again. It gets the
     /// messages that were queued and then `text`; with neither, it is told to go on.
     ///
@@ -38,6 +90,7 @@ impl Session {
             .read_dir()
             .cannot("enter the repo", &settings.workdir)?;
         settings.key_file = self.launcher.key_file.clone().or(settings.key_file);
+        self.change_terms(&mut settings, before.state())?;
         check_programs(&mut settings, &self.launcher)?;
         if settings.sandbox.is_some() {
             sandboxing::settle(&mut settings, SandboxMode::On, &self.launcher)?;

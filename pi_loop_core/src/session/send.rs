@@ -148,6 +148,7 @@ fn is_delivery_imminent(state: &State, delivery: Delivery) -> bool {
     let interrupts = delivery == Delivery::Now && state.has(Capability::Interrupt);
     let is_held_up = state.checks.due.is_some()
         || life.dialog.is_some()
+        || state.limit_reached().is_some()
         || (state.is_compacting() && !interrupts)
         || life.key == ApiKey::Missing;
     match life.phase {

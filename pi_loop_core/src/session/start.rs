@@ -52,6 +52,9 @@ impl Session {
         let terminal = self
             .mux
             .start(self.name(), &command, &environment_for_server(&launcher))?;
+        journal.append(Record::Termed {
+            terms: settings.terms.clone(),
+        })?;
         // The keeper looks for this record as soon as it has the environment.
         journal.append(Record::Starting {
             terminal: terminal.clone(),
@@ -134,6 +137,8 @@ fn recorded_failure(
         journal.optional_record(state.life.unusable)?
     {
         no_key(model, variables)
+    } else if let Some(Record::NoPrice { model }) = journal.optional_record(state.life.unusable)? {
+        StartFailure::NoPrice { model }
     } else if state.life.key == ApiKey::Missing {
         no_key(state.model.clone(), Vec::new())
     } else if let Some(id) = state.life.unusable.or(error) {
@@ -158,13 +163,17 @@ fn recorded_failure(
 
 /// Checks that the worker's program and its key file are there, and makes their paths absolute.
 pub(super) fn check_programs(settings: &mut Settings, launcher: &Launcher) -> Result<()> {
-    let remedy = agent::of(settings)?.install_advice();
+    let agent = agent::of(settings)?;
+    let remedy = agent.install_advice();
     let name = settings.command.first_mut().ok_or(Error::EmptyCommand)?;
     let found = program::find(name, &variables::path_of(&launcher.environment()));
     let found = found.ok_or_else(|| Error::WorkerNotFound {
         program: name.clone(),
         remedy,
     })?;
+    if agent.needs_version_check() {
+        agent::requirement(agent, [found.display().to_string()]).check()?;
+    }
     if name.contains('/') {
         *name = found.display().to_string();
     }

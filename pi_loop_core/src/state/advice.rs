@@ -19,6 +19,7 @@ impl State {
         match report.outcome {
             _ if report.state == WorkerState::Blocked => Advice::Attach,
             Outcome::Timeout => self.advice_between_reports(),
+            Outcome::OverBudget => Advice::RaiseBudget,
             Outcome::Stalled(_) => Advice::Interrupt,
             Outcome::Error | Outcome::Exited if self.has(Capability::Resume) && !report.stopped => {
                 Advice::Resume
@@ -47,6 +48,7 @@ impl State {
     fn advice_between_reports(&self) -> Advice {
         self.standing_advice.unwrap_or(match self.worker_state() {
             WorkerState::Blocked => Advice::Attach,
+            WorkerState::Idle if self.limit_reached().is_some() => Advice::RaiseBudget,
             WorkerState::Idle => Advice::Send,
             WorkerState::Exited if self.has(Capability::Resume) => Advice::Resume,
             WorkerState::Exited => Advice::Log,

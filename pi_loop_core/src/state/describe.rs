@@ -11,9 +11,13 @@ impl State {
     pub fn worker_state(&self) -> WorkerState {
         // Checks and queued messages lead straight into more work, or may. A message waits if there is no key.
         // Until its last changes are on record, an edit by anyone else would pass for the worker's.
-        let takes_a_message = self.has_instruction() && self.life.key != ApiKey::Missing;
-        let has_more_to_do =
-            self.checks.due.is_some() || takes_a_message || !self.tree.activities.is_empty();
+        let takes_a_message = self.has_instruction()
+            && self.life.key != ApiKey::Missing
+            && self.limit_reached().is_none();
+        let has_more_to_do = self.checks.due.is_some()
+            || takes_a_message
+            || self.oversight.follow_up.is_some()
+            || !self.tree.activities.is_empty();
         if self.has_exited() {
             WorkerState::Exited
         } else if self.life.dialog.is_some() {
@@ -75,7 +79,11 @@ impl State {
     }
 
     fn doing_between_turns(&self) -> &'static str {
-        if self.has_instruction() {
+        if self.limit_reached().is_some() {
+            "over budget"
+        } else if self.oversight.follow_up.is_some() {
+            "about to try again"
+        } else if self.has_instruction() {
             "taking a message"
         } else if self.was_interrupted() {
             "interrupted"

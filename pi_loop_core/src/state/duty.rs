@@ -3,6 +3,7 @@
 use super::capability::Capability;
 use super::life::{Compaction, Phase};
 use super::notice::Need;
+use super::oversight::Halt;
 use super::record::{Origin, RecordId};
 use super::tree::{Actor, Stage};
 use super::{QueuedMessage, State};
@@ -35,6 +36,8 @@ pub(crate) enum When {
     Step,
     /// It does not go yet: the running turn or compaction must be aborted first.
     Interrupt,
+    /// No message goes, and the running turn must be aborted before its next model request.
+    Halt,
 }
 
 impl State {
@@ -86,6 +89,24 @@ impl State {
         if !self.has(Capability::Turns) {
             // There is no turn's end to wait for, so only the checks hold a message back.
             return self.offer_first(When::Idle, |_| self.checks.due.is_none());
+        }
+        match self.halt() {
+            Some((id, Halt::Time | Halt::Loop)) => {
+                return Some(Offer {
+                    id,
+                    when: When::Interrupt,
+                });
+            }
+            Some((id, Halt::Usage)) => {
+                return self
+                    .offer_first(When::Interrupt, |queued| self.is_urgent(queued))
+                    .or(Some(Offer {
+                        id,
+                        when: When::Halt,
+                    }));
+            }
+            None if self.limit_reached().is_some() => return None,
+            None => {}
         }
         match self.life.phase {
             Phase::Working => self.offer_in_turn(),
@@ -154,8 +175,12 @@ impl State {
 
     /// Whether a failed check should go back to the worker, which may happen `most` times for each instruction.
     pub fn may_fix(&self, most: u32) -> bool {
-        self.checks.fixes < most
-            && !self.has_exited()
+        self.checks.fixes < most && self.may_send_back()
+    }
+
+    /// Whether a failed check could go back at all.
+    pub fn may_send_back(&self) -> bool {
+        !self.has_exited()
             && !self.has_instruction()
             && !self.was_interrupted()
             && !self.has_open_question()

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::oversight::Halt;
 use super::record::RecordId;
 use super::repeats::Repeats;
 use crate::model::terminal::Terminal;
@@ -94,12 +95,17 @@ pub(crate) enum StopReason {
 pub(crate) struct Turn {
     /// The message that began it.
     pub message: Option<RecordId>,
+    pub began: Option<Timestamp>,
+    /// Set if it must be interrupted, with the record that showed that.
+    pub halt: Option<(RecordId, Halt)>,
     /// The ping that makes the turn's end no news, because nothing has happened since that it could not know of.
     pub covering_ping: Option<RecordId>,
     /// The ping after which the worker has called no tool. The rest of the turn is most likely closing words.
     pub closing_ping: Option<RecordId>,
     /// The provider's error, if the last request failed.
     pub provider_error: Option<RecordId>,
+    /// Whether that error is of a kind that may pass.
+    pub may_error_pass: bool,
     /// What a person has typed and the model has not got yet.
     pub typed: Option<RecordId>,
     /// The tool calls that are running.

@@ -8,6 +8,7 @@
 //! | `tree.rs` | Who may have changed the tree? |
 //! | `wake.rs` | Should the supervisor wake, and with which outcome? |
 //! | `duty.rs` | What does the keeper owe next? |
+//! | `oversight.rs` | Is the worker within its budget, and on which model? |
 //! | `advice.rs` | What should the supervisor do next? |
 //! | `repeats.rs` | Does the worker go round in circles? |
 //! | `describe.rs` | What is the worker doing? |
@@ -19,6 +20,7 @@ pub(crate) mod duty;
 mod fold;
 pub(crate) mod life;
 pub(crate) mod notice;
+pub(crate) mod oversight;
 pub(crate) mod record;
 mod repeats;
 #[cfg(test)]
@@ -34,6 +36,7 @@ use serde::{Deserialize, Serialize};
 use self::capability::{Capabilities, Capability};
 use self::life::{Compaction, FirstMessage, Life, Phase, StopReason, Turn, TurnEnd};
 use self::notice::{Notice, NoticeKind, VerdictFor};
+use self::oversight::Oversight;
 use self::record::{FileStamp, Origin, RecordId};
 use self::tree::TreeState;
 use crate::model::advice::Advice;
@@ -41,6 +44,7 @@ use crate::model::message::Delivery;
 use crate::model::name::SessionName;
 use crate::model::outcome::Outcome;
 use crate::model::report::{Before, Check, Usage};
+use crate::model::terms::Escalation;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -67,6 +71,7 @@ pub(crate) struct State {
     pub earlier_usage: Usage,
     /// The messages that the worker has not got yet, oldest first.
     pub queue: Vec<QueuedMessage>,
+    pub oversight: Oversight,
     pub tree: TreeState,
     pub checks: Checks,
     /// What will wake a watcher, oldest first.
@@ -104,6 +109,7 @@ pub(crate) struct Round {
     /// How many failed checks went back to the worker, and the record of the first.
     pub fixes: u32,
     pub first_fix: Option<RecordId>,
+    pub escalation: Option<Escalation>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -57,6 +57,7 @@ pub(crate) enum NoticeKind {
     Error,
     Stalled(Stall),
     Blocked,
+    OverBudget,
     Exited,
 }
 
@@ -86,6 +87,7 @@ impl NoticeKind {
             | NoticeKind::Idle
             | NoticeKind::Verdict(_)
             | NoticeKind::Error
+            | NoticeKind::OverBudget
             | NoticeKind::Exited => true,
             NoticeKind::Stalled(_) | NoticeKind::Blocked => false,
         }
@@ -98,6 +100,7 @@ impl NoticeKind {
             NoticeKind::Error => Outcome::Error,
             NoticeKind::Stalled(stall) => Outcome::Stalled(stall),
             NoticeKind::Blocked => Outcome::Blocked,
+            NoticeKind::OverBudget => Outcome::OverBudget,
             NoticeKind::Exited => Outcome::Exited,
         }
     }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::capability::Capabilities;
+use super::oversight::FollowUp;
 use crate::model::advice::Advice;
 use crate::model::blob::Blob;
 use crate::model::change::{Author, Change, Uncovered};
@@ -16,6 +17,7 @@ use crate::model::name::SessionName;
 use crate::model::outcome::{Exit, Stall};
 use crate::model::report::{Check, Failure, Usage};
 use crate::model::terminal::Terminal;
+use crate::model::terms::Terms;
 use crate::sys::text;
 
 /// A record's offset in the journal. The state holds these in place of long texts, and so stays small.
@@ -47,6 +49,10 @@ pub(crate) enum Record {
     /// A terminal was opened for a launch or a resume.
     Starting {
         terminal: Terminal,
+    },
+    /// These hold from the start that follows.
+    Termed {
+        terms: Terms,
     },
     /// Another live worker edits the same tree.
     Shares {
@@ -141,6 +147,15 @@ pub(crate) enum Record {
         of: RecordId,
         checks: Vec<Check>,
         fix: Option<String>,
+        /// The fix is for the stronger model.
+        #[serde(default)]
+        escalates: bool,
+    },
+    /// The running turn has used up the budget's time.
+    OutOfTime,
+    /// The keeper has queued a message of its own.
+    FollowedUp {
+        kind: FollowUp,
     },
     /// A tool call went on for too long after a ping, so the ping no longer waits for it.
     CallsOutlastedPing,
@@ -173,6 +188,10 @@ pub(crate) enum Record {
     NoKey {
         model: Option<String>,
         variables: Vec<String>,
+    },
+    /// There is a limit on cost, and no price is known for this model, so the worker will take no message.
+    NoPrice {
+        model: String,
     },
     /// The worker runs, but will never be ready.
     Unusable {
@@ -290,10 +309,20 @@ pub(crate) enum Origin {
     /// The task, which goes before all other messages.
     Brief,
     Supervisor,
+    /// It was typed into the terminal of an agent that has no input box of its own.
+    Person,
     /// A failed check, which goes on with the same round.
     Fix,
     /// Something that the worker should know. It starts no turn.
     Note,
+    /// The keeper's own word to go on, also with the same round.
+    FollowUp,
+}
+
+impl Origin {
+    pub fn continues_round(self) -> bool {
+        matches!(self, Origin::Fix | Origin::FollowUp)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -433,6 +462,7 @@ impl Record {
             Record::Ping { message, .. } => message,
             Record::Rejected { reason, .. } | Record::Unusable { reason } => reason,
             Record::Dialog { title } => title,
+            Record::FollowedUp { kind } => kind.text().to_owned(),
             Record::Blocked { command } => command,
             Record::Failed(failure) => failure.to_string(),
             Record::Replied { text, error, .. } => error.unwrap_or(text),

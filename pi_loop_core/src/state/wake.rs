@@ -34,7 +34,8 @@ impl State {
             Outcome::Error => 3,
             Outcome::Stalled(_) => 4,
             Outcome::Blocked => 5,
-            Outcome::Exited => 6,
+            Outcome::OverBudget => 6,
+            Outcome::Exited => 7,
         };
         self.unread
             .iter()

@@ -14,6 +14,7 @@ use crate::model::choices::{Guardrails, Limits};
 use crate::model::error::Result;
 use crate::model::repo::{Repo, Worktree};
 use crate::model::sandbox::{SandboxProblem, SandboxSettings};
+use crate::model::terms::Terms;
 use crate::sys::files;
 
 const FILE: &str = "settings.json";
@@ -38,6 +39,14 @@ pub(crate) struct Settings {
     pub key_file: Option<Utf8PathBuf>,
     /// The names of private variables that the worker gets all the same.
     pub pass_env: Vec<String>,
+    /// The variables that are the agent's own login. `None` if its key may have any name.
+    #[serde(default)]
+    pub own_variables: Option<Vec<String>>,
+    /// The model that was asked for, in the agent's own words.
+    #[serde(default)]
+    pub model: Option<String>,
+    #[serde(default)]
+    pub terms: Terms,
     pub checks: Vec<String>,
     /// What the worker may not change, as lines of a `.gitignore`.
     #[serde(default)]

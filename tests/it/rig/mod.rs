@@ -2,6 +2,7 @@
 //! empty, and a scripted model for the real pi. The benchmark uses it too.
 
 pub mod model;
+mod wire;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -216,8 +217,12 @@ impl Rig {
     }
 
     pub fn pi_model(&self, model: Value) {
+        self.pi_models(json!([model]));
+    }
+
+    pub fn pi_models(&self, models: Value) {
         let url = format!("http://127.0.0.1:{}/v1", self.model.port);
-        let provider = json!({ "baseUrl": url, "api": "openai-completions", "apiKey": "$DEEPSEEK_API_KEY", "models": [model] });
+        let provider = json!({ "baseUrl": url, "api": "openai-completions", "apiKey": "$DEEPSEEK_API_KEY", "models": models });
         self.write(
             "~/.pi/agent/models.json",
             &json!({ "providers": { "scripted": provider } }).to_string(),

@@ -1,5 +1,5 @@
-//! A scripted model on loopback. It speaks OpenAI's chat completions, for pi, and Anthropic's messages, for
-//! Claude Code, and records what it was sent.
+//! A scripted model on loopback. It speaks OpenAI's chat completions, for pi, Anthropic's messages, for
+//! Claude Code, and OpenAI's responses, for Codex. It records what it was sent.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::wire;
+
 #[derive(Clone)]
 pub enum Reply {
     Say(String),
@@ -18,6 +20,8 @@ pub enum Reply {
     /// Several calls in one reply, for pi.
     Calls(Vec<Reply>),
     Fail(u16, &'static str),
+    /// Closes the connection without a word.
+    Drop,
     /// Streams this many words, with this pause before each.
     Trickle(u32, Duration),
     /// Ends at the output limit, after these words.
@@ -69,7 +73,11 @@ pub struct Request {
 impl Request {
     /// The text of each message with this role.
     pub fn texts(&self, role: &str) -> Vec<String> {
-        let messages = self.body["messages"].as_array().into_iter().flatten();
+        let messages = self.body["messages"]
+            .as_array()
+            .or(self.body["input"].as_array())
+            .into_iter()
+            .flatten();
         let text = |content: &Value| match content {
             Value::Array(parts) => parts
                 .iter()
@@ -142,6 +150,18 @@ impl Model {
         self.shared.lock().unwrap().rule = Some(Box::new(rule));
     }
 
+    /// The requests so far, but for those on the side.
+    pub fn turns(&self) -> Vec<Request> {
+        self.shared
+            .lock()
+            .unwrap()
+            .requests
+            .iter()
+            .filter(|request| request.is_turn())
+            .cloned()
+            .collect()
+    }
+
     pub fn count(&self) -> usize {
         self.shared.lock().unwrap().requests.len()
     }
@@ -200,13 +220,19 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
             .find(|(key, _)| key.eq_ignore_ascii_case(name));
         found.map_or("", |(_, value)| value).to_owned()
     };
+    if !head.first().is_some_and(|line| line.starts_with("POST")) {
+        return stream.write_all(
+            b"HTTP/1.1 404 Not Found\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
+        );
+    }
     let mut body = vec![0; header("content-length").parse().unwrap_or(0)];
     reader.read_exact(&mut body)?;
     let request = Request {
         at: Instant::now(),
-        authorization: header("authorization"),
+        authorization: header("authorization") + &header("x-api-key"),
         body: serde_json::from_slice(&body)?,
     };
+    let wants_stream = request.body["stream"] == true;
     let (mut reply, id) = {
         let mut shared = shared.lock().unwrap();
         let ruled = shared.rule.as_ref().and_then(|rule| rule(&request));
@@ -221,6 +247,9 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
         gate.wait();
         reply = *then;
     }
+    if let Reply::Drop = reply {
+        return Ok(());
+    }
     if let Reply::Fail(status, message) = reply {
         let body = json!({ "error": { "message": message } });
         return write!(
@@ -228,90 +257,17 @@ fn serve(mut stream: TcpStream, shared: &Mutex<Shared>) -> io::Result<()> {
             "HTTP/1.1 {status} Failed\r\nconnection: close\r\ncontent-type: application/json\r\n\r\n{body}"
         );
     }
+    if !wants_stream {
+        return wire::whole_message(stream);
+    }
     stream.write_all(
         b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n",
     )?;
     if head[0].contains("/messages") {
-        anthropic(stream, reply, &id)
+        wire::anthropic(stream, reply, &id)
+    } else if head[0].contains("/responses") {
+        wire::responses(stream, reply, &id)
     } else {
-        openai(stream, reply, &id)
+        wire::chat_completions(stream, reply, &id)
     }
-}
-
-fn tool_calls(calls: &[Reply], id: &str) -> Value {
-    let call = |(index, call): (usize, &Reply)| {
-        let Reply::Call(name, arguments) = call else {
-            panic!("not a call")
-        };
-        let function = json!({ "name": name, "arguments": arguments.to_string() });
-        json!({ "index": index, "id": format!("{id}-{index}"), "type": "function", "function": function })
-    };
-    json!({ "tool_calls": calls.iter().enumerate().map(call).collect::<Vec<_>>() })
-}
-
-fn openai(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
-    if let Reply::KeepAlive(count, pause) = reply {
-        for _ in 0..count {
-            thread::sleep(pause);
-            stream.write_all(b": keep-alive\n\n")?;
-        }
-    }
-    let mut send = |chunk: Value| stream.write_all(format!("data: {chunk}\n\n").as_bytes());
-    let delta = |delta: Value| json!({ "choices": [{ "index": 0, "delta": delta }] });
-    match &reply {
-        Reply::Say(text) => send(delta(json!({ "content": text })))?,
-        Reply::CutOff(text) => send(delta(json!({ "content": text })))?,
-        Reply::KeepAlive(..) => send(delta(json!({ "content": "Awake." })))?,
-        Reply::Call(..) => send(delta(tool_calls(std::slice::from_ref(&reply), id)))?,
-        Reply::Calls(calls) => send(delta(tool_calls(calls, id)))?,
-        Reply::Trickle(words, pause) => (0..*words).try_for_each(|_| {
-            thread::sleep(*pause);
-            send(delta(json!({ "content": "word " })))
-        })?,
-        Reply::Fail(..) | Reply::After(..) => unreachable!(),
-    }
-    let reason = match reply {
-        Reply::Call(..) | Reply::Calls(_) => "tool_calls",
-        Reply::CutOff(_) => "length",
-        _ => "stop",
-    };
-    let usage = json!({ "prompt_tokens": 900, "completion_tokens": 100 });
-    send(
-        json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }], "usage": usage }),
-    )?;
-    stream.write_all(b"data: [DONE]\n\n")
-}
-
-fn anthropic(mut stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
-    let (block, delta, reason) = match reply {
-        Reply::Call(name, input) => (
-            json!({ "type": "tool_use", "id": id, "name": name, "input": {} }),
-            json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
-            "tool_use",
-        ),
-        Reply::Say(text) => (
-            json!({ "type": "text", "text": "" }),
-            json!({ "type": "text_delta", "text": text }),
-            "end_turn",
-        ),
-        _ => unreachable!(),
-    };
-    let usage = json!({ "input_tokens": 1, "output_tokens": 1 });
-    let message = json!({ "id": id, "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": usage });
-    [
-        json!({ "type": "message_start", "message": message }),
-        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
-        json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
-        json!({ "type": "content_block_stop", "index": 0 }),
-        json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
-        json!({ "type": "message_stop" }),
-    ]
-    .iter()
-    .try_for_each(|event| {
-        write!(
-            stream,
-            "event: {}\ndata: {event}\n\n",
-            event["type"].as_str().unwrap()
-        )
-    })
 }

@@ -33,6 +33,9 @@ struct Config<'a> {
     repo: &'a Utf8Path,
     rules: &'a str,
     guard: &'a Utf8Path,
+    limits_usage: bool,
+    limits_cost: bool,
+    stronger_model: Option<&'a str>,
 }
 
 /// `Inbox` in `bridge.ts`.
@@ -40,6 +43,7 @@ struct Config<'a> {
 struct Inbox<'a> {
     offer: Option<InboxOffer>,
     cleared: &'a [String],
+    counted: u64,
 }
 
 #[derive(Serialize)]
@@ -47,13 +51,16 @@ struct InboxOffer {
     id: RecordId,
     when: &'static str,
     text: String,
+    is_for_stronger_model: bool,
 }
 
 pub(super) struct Bridge {
     events: Arc<LineReceiver>,
     inbox: Utf8PathBuf,
-    /// The offer and the ids of the cleared tool calls, as the inbox has them.
-    last_written: Option<(Option<Offer>, Vec<String>)>,
+    /// How many of the events so far have told of usage.
+    counted: u64,
+    /// The offer, the ids of the cleared tool calls and that number, as the inbox has them.
+    last_written: Option<(Option<Offer>, Vec<String>, u64)>,
 }
 
 impl Bridge {
@@ -69,12 +76,16 @@ impl Bridge {
         let events = LineReceiver::start(&fifo, start.waker.clone())?;
 
         let rules = standing_rules(files, start.settings);
+        let terms = &start.settings.terms;
         let config = Config {
             events: &fifo,
             inbox: &inbox,
             repo: &start.settings.repo,
             rules: &rules,
             guard: &files.links(),
+            limits_usage: terms.budget.limits_usage(),
+            limits_cost: terms.budget.cost.is_some(),
+            stronger_model: terms.stronger_model.as_deref(),
         };
         files::save_json(&files.run_file("bridge.json"), &config)?;
         for (name, source) in SOURCES {
@@ -85,6 +96,7 @@ impl Bridge {
         Ok(Bridge {
             events,
             inbox,
+            counted: 0,
             last_written: None,
         })
     }
@@ -102,6 +114,10 @@ impl Driver for Bridge {
                 let reason = format!("an event of pi's cannot be read: {error}");
                 Some(Record::Failed(Failure::new(Duty::Record, reason)))
             });
+            self.counted += u64::from(matches!(
+                record,
+                Some(Record::Replied { .. } | Record::Used { .. })
+            ));
             events.extend(record.map(Event::Record));
         }
         events
@@ -111,7 +127,12 @@ impl Driver for Bridge {
         let state = session.journal.state();
         let offer = state.offer();
         let cleared = state.cleared_calls();
-        let next = Some((offer, cleared.clone()));
+        let counted = if state.oversight.terms.budget.limits_usage() {
+            self.counted
+        } else {
+            0
+        };
+        let next = Some((offer, cleared.clone(), counted));
         if self.last_written == next {
             return Ok(());
         }
@@ -120,6 +141,7 @@ impl Driver for Bridge {
                 id,
                 when: name_of(when),
                 text: session.journal.text(id)?,
+                is_for_stronger_model: state.stronger_model_for(id).is_some(),
             }),
             None => None,
         };
@@ -128,6 +150,7 @@ impl Driver for Bridge {
             &Inbox {
                 offer,
                 cleared: &cleared,
+                counted,
             },
         )?;
         self.last_written = next;
@@ -141,6 +164,7 @@ fn name_of(when: When) -> &'static str {
         When::Note => "note",
         When::Step => "step",
         When::Interrupt => "interrupt",
+        When::Halt => "halt",
     }
 }
 

@@ -8,6 +8,8 @@ import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-a
 import * as host from "@earendil-works/pi-coding-agent";
 import {
   faultOfModel,
+  faultOfTerms,
+  findModel,
   listenToResponses,
   type ModelFault,
   nameOf,
@@ -25,10 +27,21 @@ interface Config {
   rules: string;
   /** The folder that must come first on the `PATH` of every command. */
   guard: string;
+  /** Whether the budget limits tokens or cost, and whether it limits cost. */
+  limits_usage: boolean;
+  limits_cost: boolean;
+  stronger_model: string | null;
 }
 
 interface Inbox {
-  offer: { id: number; when: "idle" | "note" | "step" | "interrupt"; text: string } | null;
+  offer: {
+    id: number;
+    when: "idle" | "note" | "step" | "interrupt" | "halt";
+    text: string;
+    is_for_stronger_model: boolean;
+  } | null;
+  /** Under a limit on usage, how many of our events that tell of usage the offer takes into account. */
+  counted: number;
   /** The tool calls that may run, and those that have run and whose changes are not on record yet. */
   cleared: string[];
 }
@@ -68,6 +81,10 @@ interface Memory {
   finishedMessage?: number;
   /** Whether pi has the model that it is meant to have. No message goes to any other. */
   model: "unchecked" | "right" | "wrong";
+  /** How many events have told of usage. */
+  counted: number;
+  /** The model to go back to, while pi is on the stronger one. */
+  usualModel?: ExtensionContext["model"];
   /** Who is told of data from the provider. */
   provider?: ProviderListener;
 }
@@ -145,7 +162,12 @@ function hasKey(ctx: ExtensionContext): boolean {
 export default function bridge(pi: ExtensionAPI): void {
   const config: Config = JSON.parse(fs.readFileSync(process.env.PI_LOOP_BRIDGE ?? "", "utf8"));
   const shared = globalThis as { piLoop?: Memory };
-  const memory = shared.piLoop ?? { events: openFifo(config.events), unsent: [], model: "unchecked" };
+  const memory = shared.piLoop ?? {
+    events: openFifo(config.events),
+    unsent: [],
+    model: "unchecked",
+    counted: 0,
+  };
   if (!shared.piLoop) listenToResponses(() => memory.provider);
   shared.piLoop = memory;
 
@@ -174,6 +196,7 @@ export default function bridge(pi: ExtensionAPI): void {
   }
 
   function send(event: BridgeEvent): void {
+    if (event.type === "replied" || event.type === "used") memory.counted += 1;
     memory.unsent.push(event);
     flush();
   }
@@ -223,7 +246,7 @@ export default function bridge(pi: ExtensionAPI): void {
 
   /** Another extension may still be about to register the model's provider, so a fault must last a moment. */
   function checkModel(ctx: ExtensionContext): void {
-    const fault = faultOfModel(ctx);
+    const fault = faultOfModel(ctx) ?? faultOfTerms(ctx, config.stronger_model, config.limits_cost);
     if (fault === undefined) {
       memory.model = "right";
     } else if (performance.now() - loadedAt > PATIENCE_WITHOUT_KEY_MS) {
@@ -234,7 +257,28 @@ export default function bridge(pi: ExtensionAPI): void {
 
   function followModel(model: ExtensionContext["model"]): void {
     memory.provider = { origin: attempt(() => new URL(model?.baseUrl ?? "").origin), onData: sendHeartbeat };
-    if (model) send({ type: "model", name: nameOf(model) });
+    if (model && !memory.usualModel) send({ type: "model", name: nameOf(model) });
+  }
+
+  /** Puts pi on the stronger model, or back on the usual one. This changes none of the user's settings. */
+  async function useModel(ctx: ExtensionContext, isStronger: boolean): Promise<void> {
+    if (isStronger === (memory.usualModel !== undefined)) return;
+    const model = isStronger ? findModel(ctx, config.stronger_model ?? "") : memory.usualModel;
+    memory.usualModel ??= ctx.model;
+    if (!model || !(await pi.setModel(model))) throw new Error("pi cannot change its model");
+    if (!isStronger) memory.usualModel = undefined;
+  }
+
+  function reject(error: unknown): void {
+    if (handed) send({ type: "rejected", message: handed.id, keyless: false, reason: String(error) });
+    finishHandingOver();
+  }
+
+  /** Whether the budget forbids another model request. */
+  async function mustHalt(ctx: ExtensionContext): Promise<boolean> {
+    if (!config.limits_usage) return false;
+    await awaitKeeper(ctx, ({ counted }) => counted >= memory.counted);
+    return readInbox()?.offer?.when === "halt";
   }
 
   /** A reply's usage comes with the reply. This is all the rest: tools, compactions and whatever extensions add. */
@@ -272,7 +316,9 @@ export default function bridge(pi: ExtensionAPI): void {
     const custom = { customType: CUSTOM_TYPE, content: text, display: true };
     if (when === "idle" && isIdle) {
       handed = { id, text, kind: "starts turn", lastExcuse: performance.now() };
-      pi.sendUserMessage(text, { deliverAs: "steer" });
+      useModel(ctx, offer.is_for_stronger_model)
+        .then(() => pi.sendUserMessage(text, { deliverAs: "steer" }))
+        .catch(reject);
     } else if (when === "step" && moment === "between requests") {
       handed = { id, text, kind: "steers", lastExcuse: performance.now() };
       pi.sendMessage(custom, { deliverAs: "steer" });
@@ -346,11 +392,12 @@ export default function bridge(pi: ExtensionAPI): void {
     endTurn(true);
   });
 
-  pi.on("input", (event) => {
+  pi.on("input", async (event, ctx) => {
     if (heldTurnEnd) endTurn(true);
     if (event.source === "extension") return;
     lastTyped = event.text;
     send({ type: "typed", text: event.text });
+    if (turn === undefined) await useModel(ctx, false);
   });
 
   keepRulesInPrompt(pi, config.rules);
@@ -364,7 +411,12 @@ export default function bridge(pi: ExtensionAPI): void {
     send({ type: "began", message: handed?.id });
   });
 
-  pi.on("turn_start", sendHeartbeat);
+  pi.on("turn_start", async (_event, ctx) => {
+    sendHeartbeat();
+    if (!(await mustHalt(ctx))) return;
+    turnThatWeAborted = turn;
+    ctx.abort();
+  });
   pi.on("message_update", sendHeartbeat);
   pi.on("tool_execution_update", sendHeartbeat);
 
@@ -433,8 +485,8 @@ export default function bridge(pi: ExtensionAPI): void {
     else endTurn(aborted);
   });
 
-  pi.on("session_before_compact", ({ reason }) => {
-    if (skipsNextCompaction && reason === "threshold") return { cancel: true };
+  pi.on("session_before_compact", async ({ reason }, ctx) => {
+    if ((skipsNextCompaction && reason === "threshold") || (await mustHalt(ctx))) return { cancel: true };
     skipsNextCompaction = false;
     isCompacting = true;
     send({ type: "compacting", done: false });

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use self::bridge::Bridge;
-use super::{Agent, Driver, Start};
+use super::{Agent, AgentKind, Driver, FULL_CAPABILITIES, Start};
 use crate::model::error::Result;
 use crate::model::requirement::Requirement;
 use crate::state::capability::Capability;
@@ -26,11 +26,7 @@ pub(super) struct Pi;
 impl Requirement {
     /// pi, as this program and these arguments start it.
     pub fn pi(command: impl IntoIterator<Item = impl Into<String>>) -> Requirement {
-        let command = command
-            .into_iter()
-            .map(Into::into)
-            .chain(["--version".to_owned()]);
-        Requirement::new(command, MINIMUM_VERSION, INSTALL_ADVICE)
+        AgentKind::Pi.requirement(command)
     }
 }
 
@@ -40,13 +36,11 @@ impl Agent for Pi {
     }
 
     fn capabilities(&self) -> &'static [Capability] {
-        &[
-            Capability::Turns,
-            Capability::Steer,
-            Capability::Interrupt,
-            Capability::Resume,
-            Capability::Heartbeat,
-        ]
+        FULL_CAPABILITIES
+    }
+
+    fn minimum_version(&self) -> &'static str {
+        MINIMUM_VERSION
     }
 
     fn install_advice(&self) -> &'static str {
@@ -72,6 +66,9 @@ impl Agent for Pi {
                 .args(["--session", file]),
             None => worker.args(start.arguments),
         };
+        if let Some(model) = start.model() {
+            worker.args(["--model", model]);
+        }
         if start.settings.trust {
             worker.arg("--approve");
         }

@@ -9,7 +9,9 @@ interface ModelName {
 }
 
 export type ModelFault =
-  { type: "no_key"; model: string | undefined; variables: string[] } | { type: "unusable"; reason: string };
+  | { type: "no_key"; model: string | undefined; variables: string[] }
+  | { type: "no_price"; model: string }
+  | { type: "unusable"; reason: string };
 
 export interface ProviderListener {
   origin: string | undefined;
@@ -83,6 +85,39 @@ export function faultOfModel(ctx: ExtensionContext): (() => Promise<ModelFault>)
     return undefined;
   const reason = `pi does not know its model ${nameOf(intended)}, and would use another; \`pi --list-models\` has the names`;
   return async () => ({ type: "unusable", reason });
+}
+
+/** `name` is `provider/id`, or the id of a model of the present provider or of one that has a key. */
+export function findModel(ctx: ExtensionContext, name: string): ExtensionContext["model"] {
+  const all = ctx.modelRegistry.getAll();
+  const withId = all.filter(({ id }) => id === name);
+  return (
+    all.find((model) => nameOf(model) === name) ??
+    withId.find(({ provider }) => provider === ctx.model?.provider) ??
+    withId.find((model) => ctx.modelRegistry.hasConfiguredAuth(model))
+  );
+}
+
+/** Like `faultOfModel`, for what would otherwise show only hours later: the stronger model, and the prices. */
+export function faultOfTerms(
+  ctx: ExtensionContext,
+  strongerName: string | null,
+  limitsCost: boolean,
+): (() => Promise<ModelFault>) | undefined {
+  const stronger = strongerName === null ? undefined : findModel(ctx, strongerName);
+  if (strongerName !== null && !stronger) {
+    const reason = `pi does not know the stronger model ${strongerName}; \`pi --list-models\` has the names`;
+    return async () => ({ type: "unusable", reason });
+  }
+  if (stronger && !ctx.modelRegistry.hasConfiguredAuth(stronger)) {
+    return async () => ({
+      type: "no_key",
+      model: nameOf(stronger),
+      variables: await keyVariables(ctx, stronger.provider),
+    });
+  }
+  const unpriced = [ctx.model, stronger].find((model) => model && !model.cost.input && !model.cost.output);
+  return limitsCost && unpriced ? async () => ({ type: "no_price", model: nameOf(unpriced) }) : undefined;
 }
 
 /** pi has no event for a keep-alive, nor for the words of a compaction. So we look at the responses as they stream. */

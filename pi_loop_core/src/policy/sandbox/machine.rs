@@ -91,10 +91,19 @@ fn open_agent_home(
     let settings: Vec<_> = home
         .settings
         .split_whitespace()
-        .map(|name| folder.join(name))
+        .flat_map(|name| {
+            if name.starts_with('~') {
+                expand(name, variables)
+            } else {
+                vec![folder.join(name)]
+            }
+        })
         .collect();
     // No mount can keep a link from being replaced. Such a folder is rebuilt from its entries instead.
-    if settings.iter().any(|setting| setting.is_symlink()) {
+    if settings
+        .iter()
+        .any(|setting| setting.starts_with(&folder) && setting.is_symlink())
+    {
         mounts.put(&folder, Mount::EmptyFolder);
         for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
             if entry.path().exists() && entry.path().extension() != Some("lock") {
@@ -103,7 +112,15 @@ fn open_agent_home(
         }
     }
     for setting in settings.iter().filter(|setting| setting.exists()) {
-        mounts.put(setting, Mount::ReadOnly(files::resolve(setting)));
+        let real = files::resolve(setting);
+        mounts.put(
+            if setting.starts_with(&folder) {
+                setting
+            } else {
+                &real
+            },
+            Mount::ReadOnly(real.clone()),
+        );
     }
 }
 

@@ -201,6 +201,18 @@ fn no_push(
     Ok(added)
 }
 
+/// What an agent's own sandbox must let its commands write to, besides the tree.
+pub(crate) fn writable_outside_tree(
+    files: &SessionFiles,
+    variables: &Variables,
+) -> Vec<Utf8PathBuf> {
+    let caches = places::CACHES
+        .iter()
+        .flat_map(|(_, caches)| places::expand(caches, variables));
+    let ours = [files.shared().path().to_owned(), files.outbox()];
+    caches.filter(|cache| cache.exists()).chain(ours).collect()
+}
+
 /// The paths for [`SandboxSettings::hidden`].
 pub(crate) fn launchers_own(launcher: &Variables) -> Vec<Utf8PathBuf> {
     places::expand(places::LAUNCHERS_OWN, launcher)

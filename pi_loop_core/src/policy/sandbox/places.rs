@@ -74,7 +74,7 @@ pub(super) struct AgentHome {
     /// The name of its program.
     pub agent: &'static str,
     pub places: &'static str,
-    /// What stays read-only in the first of `places`, because the user's next session would obey it.
+    /// What stays read-only in the first of `places`, or after `~/` in the home folder, because the user's next session would obey it.
     pub settings: &'static str,
     /// The login in the first of `places`. The agent may renew it in place, and nobody can delete it.
     pub login: Option<&'static str>,
@@ -116,16 +116,22 @@ pub(super) const AGENT_HOMES: &[AgentHome] = &[
             ("extensions/", ""),
         ],
     },
-    other_agent(
-        "claude",
-        "$CLAUDE_CONFIG_DIR ~/.claude ~/.claude.json",
-        "settings.json CLAUDE.md plugins hooks agents commands",
-    ),
-    other_agent(
-        "codex",
-        "$CODEX_HOME ~/.codex",
-        "config.toml hooks.json AGENTS.md rules",
-    ),
+    AgentHome {
+        agent: "claude",
+        places: "$CLAUDE_CONFIG_DIR ~/.claude ~/.claude.json",
+        settings: "settings.json CLAUDE.md plugins hooks agents commands rules .claude.json ~/.claude.json",
+        login: None,
+        conversations: Some("projects"),
+        blanks: &[("settings.json", "{}\n")],
+    },
+    AgentHome {
+        agent: "codex",
+        places: "$CODEX_HOME ~/.codex",
+        settings: "config.toml hooks.json AGENTS.md AGENTS.override.md rules",
+        login: Some("auth.json"),
+        conversations: None,
+        blanks: &[("config.toml", "")],
+    },
     other_agent(
         "gemini",
         "~/.gemini",

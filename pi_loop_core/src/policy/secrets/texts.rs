@@ -63,7 +63,7 @@ texts_of!(
     texts: [
         doing, pings, earlier, typed, summary, message, screen, changes, diff, others, ignored, uncovered, tests, fix_changes, checks, violations, failures, notes
     ],
-    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, fixes, usage, model, repo, worktree, sandbox, next]
+    others: [session, outcome, round, seconds, state, plain, exit, stopped, interrupted, cut_off, fixes, usage, escalation, limit, model, repo, worktree, sandbox, next]
 );
 texts_of!(
     Status,
@@ -122,6 +122,10 @@ impl HasTexts for Record {
             // A message must reach the worker byte for byte. It is masked when the log shows it.
             Record::Sent { .. } => {}
             Record::Starting { .. }
+            | Record::Termed { .. }
+            | Record::OutOfTime
+            | Record::FollowedUp { .. }
+            | Record::NoPrice { .. }
             | Record::Shares { .. }
             | Record::Undone { .. }
             | Record::Moving { .. }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::model::message::Delivery;
 use crate::model::report::{Before, Check};
+use crate::model::terms::EscalationCause;
 use crate::state::notice::{Need, NoticeKind, VerdictFor};
 use crate::state::record::{Origin, RecordId};
 use crate::state::tree::Actor;
@@ -50,6 +51,7 @@ impl State {
         of: RecordId,
         checks: &[Check],
         fix: Option<&str>,
+        escalates: bool,
     ) {
         if self.checks.due != Some(of) {
             return;
@@ -64,10 +66,14 @@ impl State {
         // The keeper chose to fix before it could see a death or an instruction that has come since.
         if fix.is_some() && !self.has_exited() && !self.has_instruction() {
             self.take_instruction();
-            self.checks.fixes += 1;
+            if escalates {
+                self.escalate(EscalationCause::Checks);
+            } else {
+                self.checks.fixes += 1;
+            }
             self.round.fixes += 1;
             self.round.first_fix.get_or_insert(id);
-            self.queue.push(QueuedMessage {
+            self.queue_message(QueuedMessage {
                 id,
                 delivery: Delivery::After,
                 origin: Origin::Fix,

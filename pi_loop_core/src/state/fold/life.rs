@@ -98,6 +98,7 @@ impl State {
         }
         self.end_turn(id, time, Phase::Exited);
         self.life.death = Some(id);
+        self.oversight.follow_up = None;
         self.close_dialog();
         if self.life.stop != Some(StopReason::Replaced) {
             self.notify(id, NoticeKind::Exited, None);

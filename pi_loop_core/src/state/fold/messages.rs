@@ -13,7 +13,10 @@ impl State {
             self.brief = Some(message.id);
             self.queue.insert(0, message);
         } else {
-            self.queue.push(message);
+            self.queue_message(message);
+        }
+        if message.origin == Origin::Person {
+            self.typed.push(message.id);
         }
         if message.origin != Origin::Note {
             self.take_instruction();
@@ -38,11 +41,13 @@ impl State {
         self.checks.owed = None;
         self.turn.covering_ping = None;
         self.pings.last = None;
+        self.oversight.follow_up = None;
+        self.oversight.outage = None;
         self.last_read = None;
         self.stop_awaiting_verdict();
     }
 
-    pub(super) fn origin_of(&self, message: Option<RecordId>) -> Option<Origin> {
+    pub fn origin_of(&self, message: Option<RecordId>) -> Option<Origin> {
         let queued = self
             .queue
             .iter()
@@ -64,7 +69,7 @@ impl State {
         if message.is_none() {
             self.turn.typed = None;
         }
-        if origin != Some(Origin::Fix) {
+        if !origin.is_some_and(Origin::continues_round) {
             self.checks.fixes = 0;
         }
     }

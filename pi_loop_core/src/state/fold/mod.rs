@@ -7,6 +7,7 @@ mod checks;
 mod life;
 mod messages;
 mod notices;
+mod oversight;
 mod tree;
 mod turns;
 
@@ -16,6 +17,7 @@ use self::life::AfterDeath;
 use super::capability::Capability;
 use super::life::{ApiKey, Compaction, Process, StopReason, Trust, TurnEnd};
 use super::notice::NoticeKind;
+use super::oversight::Halt;
 use super::record::{Entry, Record, RecordId};
 use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
@@ -26,6 +28,7 @@ impl State {
         self.defer_snapshots_of_held_notices(id);
         self.dispatch(id, entry.time, &entry.record);
         self.follow_checks(id, entry.time);
+        self.follow_budget(id);
         if makes_advice_stale(&entry.record, self.standing_advice) {
             self.standing_advice = None;
             self.advice_stale_at = id;
@@ -40,6 +43,7 @@ impl State {
                 earlier_usage,
             } => self.launch(capabilities, task, *earlier_usage),
             Record::Starting { terminal } => self.begin_life(terminal, time),
+            Record::Termed { terms } => self.oversight.terms = terms.clone(),
             Record::Adopted { terminal, logged } => self.adopt(terminal, *logged),
             Record::Shares { session } => self.add_neighbour(session),
             Record::Started => self.life.process = Process::Started,
@@ -48,7 +52,9 @@ impl State {
                 patience,
             } => self.become_ready(conversation.clone(), *patience),
             Record::Model { name } => self.model = Some(name.clone()),
-            Record::Unusable { .. } | Record::NoKey { .. } => self.life.unusable = Some(id),
+            Record::Unusable { .. } | Record::NoKey { .. } | Record::NoPrice { .. } => {
+                self.life.unusable = Some(id)
+            }
             Record::Untrusted => self.life.trust = Trust::Withheld,
             Record::Stopping {
                 replacing: true, ..
@@ -104,10 +110,10 @@ impl State {
             }
             Record::ToolDone { call, digest } => self.finish_call(id, time, call, digest),
             Record::Replied {
-                error: Some(_),
+                error: Some(error),
                 usage,
                 ..
-            } => self.take_provider_error(id, *usage),
+            } => self.take_provider_error(id, error, *usage),
             Record::Replied {
                 error: None,
                 text,
@@ -139,9 +145,14 @@ impl State {
             Record::Format1Snapshot(snapshot) => self.take_format1_snapshot(id, snapshot),
             Record::Imported(imported) => self.import_format1(id, imported),
             Record::Moving { .. } | Record::Syncing => self.begin_undo(id, time),
-            Record::Checked { of, checks, fix } => {
-                self.take_verdict(id, time, *of, checks, fix.as_deref())
-            }
+            Record::Checked {
+                of,
+                checks,
+                fix,
+                escalates,
+            } => self.take_verdict(id, time, *of, checks, fix.as_deref(), *escalates),
+            Record::OutOfTime => self.turn.halt = Some((id, Halt::Time)),
+            Record::FollowedUp { kind } => self.follow_up(id, *kind),
             Record::CheckAdded { .. } => drop(self.capabilities.insert(Capability::Checks)),
             Record::Tried { checks } => self.note_results(id, checks),
             Record::Overdue => {

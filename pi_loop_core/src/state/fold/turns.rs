@@ -4,10 +4,12 @@ use jiff::Timestamp;
 
 use crate::model::message::Delivery;
 use crate::model::outcome::Stall;
+use crate::model::provider_error;
 use crate::model::report::Usage;
 use crate::state::capability::Capability;
 use crate::state::life::{ApiKey, Compaction, Phase, ToolCall, Turn, TurnEnd};
 use crate::state::notice::{NoticeKind, PingTiming, VerdictFor};
+use crate::state::oversight::Halt;
 use crate::state::record::{Origin, RecordId, Writes};
 use crate::state::tree::Actor;
 use crate::state::{PingFile, QueuedMessage, Round, State};
@@ -22,12 +24,12 @@ impl State {
         self.life.key = ApiKey::Assumed;
         self.turn = Turn {
             message,
+            began: Some(time),
             ..Turn::default()
         };
         self.checks.due = None;
         self.checks.latest = None;
-        if self.origin_of(message) == Some(Origin::Fix) {
-            // A fix goes on with the same round.
+        if self.origin_of(message).is_some_and(Origin::continues_round) {
             self.round.ended = None;
             self.round.verdict = None;
             self.round.last_words = None;
@@ -73,16 +75,15 @@ impl State {
             self.stop_awaiting_calls();
         }
         self.turn.repeats.add(digest);
-        match self.turn.repeats.calls_in_loop {
-            0 => self.withdraw(|kind| kind == NoticeKind::Stalled(Stall::Loop)),
-            1 => self.notify(id, NoticeKind::Stalled(Stall::Loop), None),
-            _ => {}
-        }
+        self.note_loop(id);
     }
 
     pub(super) fn add_usage(&mut self, usage: Usage) {
         self.usage += usage;
         self.round.usage += usage;
+        if let Some(escalation) = &mut self.round.escalation {
+            escalation.usage += usage;
+        }
     }
 
     fn finish_request(&mut self, usage: Usage) {
@@ -98,6 +99,7 @@ impl State {
     pub(super) fn take_reply(&mut self, id: RecordId, text: &str, usage: Usage, is_cut_off: bool) {
         self.finish_request(usage);
         self.turn.provider_error = None;
+        self.oversight.outage = None;
         self.turn.is_cut_off = is_cut_off;
         // The words before a reply that was cut off would pass for the last ones.
         if is_cut_off || !text.trim().is_empty() {
@@ -105,8 +107,9 @@ impl State {
         }
     }
 
-    pub(super) fn take_provider_error(&mut self, id: RecordId, usage: Usage) {
+    pub(super) fn take_provider_error(&mut self, id: RecordId, error: &str, usage: Usage) {
         self.finish_request(usage);
+        self.turn.may_error_pass = provider_error::may_pass(error);
         self.turn.provider_error = Some(id);
         self.turn.covering_ping = None;
     }
@@ -162,6 +165,9 @@ impl State {
     pub(super) fn end_turn(&mut self, id: RecordId, time: Timestamp, phase: Phase) {
         self.end_activities(id, time, is_the_worker);
         self.stop_awaiting_calls();
+        if let Some(began) = self.turn.began.take() {
+            self.oversight.worked += time.duration_since(began).try_into().unwrap_or_default();
+        }
         self.life.phase = phase;
         self.life.compaction = Compaction::NotRunning;
         self.round.ended.get_or_insert(time);
@@ -184,8 +190,20 @@ impl State {
         {
             self.checks.owed = None;
             self.stop_awaiting_verdict();
-            return self.tell_of_turn_end(id, NoticeKind::Error, Some(error));
+            if !self.plan_retry(time) {
+                self.tell_of_turn_end(id, NoticeKind::Error, Some(error));
+            }
+            return;
         }
+        let halt = self
+            .turn
+            .halt
+            .map(|(_, halt)| halt)
+            .filter(|_| end == TurnEnd::Aborted);
+        if halt == Some(Halt::Loop) {
+            return self.end_loop(id, time);
+        }
+        self.oversight.has_untold_halt |= halt.is_some();
         // The supervisor interrupted this turn itself, so it wants neither checks nor news of it.
         if self
             .queue
@@ -198,7 +216,7 @@ impl State {
             self.call_for_checks(id);
         }
         let ping_was_answered = self.has_instruction() && self.turn.closing_ping.is_some();
-        if self.turn.covering_ping.is_none() && !ping_was_answered {
+        if self.turn.covering_ping.is_none() && !ping_was_answered && halt.is_none() {
             self.tell_of_turn_end(id, NoticeKind::Idle, self.round.last_words);
         }
     }

@@ -421,6 +421,7 @@ impl World {
     /// The keeper chooses here whether to ask for a fix. Anything may happen before it records that.
     fn end_checks(&mut self, of: RecordId, passes: bool) {
         self.keeper.verdict = Some(Record::Checked {
+            escalates: false,
             of,
             checks: vec![Check::new("", Some(passes), None)],
             fix: (!passes && self.state.may_fix(1)).then(String::new),

@@ -6,6 +6,7 @@
 mod rig;
 
 mod agent;
+mod rounds;
 mod scale;
 mod table;
 mod wake;
@@ -22,7 +23,7 @@ fn main() {
         .skip(1)
         .find(|argument| !argument.starts_with('-'))
         .unwrap_or_default();
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 14] = [
         ("ping", wake::ping),
         ("ending", wake::ending),
         ("agent", agent::launch_and_send),
@@ -30,6 +31,11 @@ fn main() {
         ("sessions", wake::many_sessions),
         ("journal", wake::long_journal),
         ("files", scale::many_files),
+        ("calls", rounds::tool_calls),
+        ("untracked", rounds::untracked_files),
+        ("sandbox", rounds::sandbox),
+        ("ended", wake::ended_sessions),
+        ("landing", scale::landing),
         ("guard", scale::guard),
         ("growth", scale::growth),
     ];

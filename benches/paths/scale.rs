@@ -3,13 +3,13 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use pi_loop_core::{PingProtocol, Rounds};
+use pi_loop_core::{PingProtocol, Rounds, Session};
 
 use crate::rig::*;
 use crate::table::Target::{AtMost, None};
 use crate::table::*;
 
-fn repo_of(files: usize) -> Rig {
+pub fn repo_of(files: usize) -> Rig {
     let rig = Rig::in_git();
     for n in 0..files {
         rig.write(
@@ -36,26 +36,6 @@ pub fn many_files() {
         })
     };
     let mut status = || time_command(&rig, "git --no-optional-locks status");
-    // From the model's tool call to its next request, which two snapshots hold up.
-    let mut call = || {
-        let before = rig.model.count();
-        let content = format!("{}\n", fastrand::u64(..));
-        rig.model.script([Reply::Call(
-            "write",
-            serde_json::json!({ "path": "a.txt", "content": content }),
-        )]);
-        rig.round("fix", "Write.");
-        (rig.model.request(before + 2).at - rig.model.request(before + 1).at).as_secs_f64() * 1000.0
-            / 2.0
-    };
-    let [call, floor] = Samples::in_turn(15, [&mut call, &mut status]);
-    row(
-        "A snapshot around a tool call, 50,000 files",
-        call.median(),
-        ("`git status`", floor.median()),
-        AtMost(2.0),
-    );
-
     let mut copies = 0;
     let mut copy = || {
         copies += 1;
@@ -156,14 +136,8 @@ fn at_size(size: usize) -> Vec<[Samples; 2]> {
         "for f in $(find src -type f | sort | head -n {}); do echo $RANDOM >> $f; done",
         10 * size
     );
-    let both = |prepare: &dyn Fn(), line: &str, call: &dyn Fn()| {
-        Samples::in_turn(
-            7,
-            [&mut || (prepare(), time_command(&rig, line)).1, &mut || {
-                (prepare(), time(call)).1
-            }],
-        )
-    };
+    let both =
+        |prepare: &dyn Fn(), line: &str, call: &dyn Fn()| both_ways(&rig, prepare, line, call);
     rig.pi("--wait", [bash(&edit)]);
     rig.puppet("copy", "--worktree");
     let (session, copy) = (crate::open(&rig, "fix"), crate::open(&rig, "copy"));
@@ -209,6 +183,76 @@ fn at_size(size: usize) -> Vec<[Samples; 2]> {
     ]
 }
 
+/// The times of `stage`, `sync`, `report` and `gc` at `size` times the usual: each by its binary, then by the library.
+fn landing_at_size(size: usize) -> Vec<[Samples; 2]> {
+    let rig = repo_of(1000 * size);
+    let edit = |end: &str| {
+        format!(
+            "for f in $(find src -type f | sort | {end} -n {}); do echo $RANDOM >> $f; done",
+            10 * size
+        )
+    };
+    rig.pi("--worktree --wait", [bash(&edit("head"))]);
+    rig.ok("pi-loop apply fix");
+    let session = crate::open(&rig, "fix");
+    let stage = both_ways(
+        &rig,
+        &|| drop(rig.ok("git reset -q")),
+        "pi-loop stage fix",
+        &|| drop(session.stage(&[]).unwrap()),
+    );
+    let sync = both_ways(
+        &rig,
+        &|| drop(rig.ok(&edit("tail"))),
+        "pi-loop sync fix",
+        &|| drop(session.sync().unwrap()),
+    );
+    let report = both_ways(&rig, &|| (), "pi-loop report fix", &|| {
+        drop(session.last_report().unwrap())
+    });
+    let rig = Rig::new();
+    let purge_all = || {
+        for session in Session::list(rig.state_root(), crate::tmux(&rig)).unwrap() {
+            assert!(session.kept_for().unwrap().is_none());
+            session.purge(false).unwrap();
+        }
+    };
+    vec![
+        stage,
+        sync,
+        report,
+        both_ways(
+            &rig,
+            &|| crate::wake::end_sessions(&rig, 3 * size),
+            "pi-loop gc",
+            &purge_all,
+        ),
+    ]
+}
+
+pub fn landing() {
+    let files = |command| (command, "100 of 10,000 files", "10 of 1,000");
+    growth_rows(
+        &[
+            files("`stage`"),
+            files("`sync`"),
+            files("`report`"),
+            ("`gc`", "30 sessions", "3"),
+        ],
+        landing_at_size,
+    );
+}
+
+/// `prepare` runs before each sample, and is not timed.
+fn both_ways(rig: &Rig, prepare: &dyn Fn(), line: &str, call: &dyn Fn()) -> [Samples; 2] {
+    Samples::in_turn(
+        7,
+        [&mut || (prepare(), time_command(rig, line)).1, &mut || {
+            (prepare(), time(call)).1
+        }],
+    )
+}
+
 pub fn growth() {
     let jobs = [
         ("`log`", "10,000 records", "1,000"),
@@ -217,8 +261,12 @@ pub fn growth() {
         ("`resume`", "100 rounds", "10"),
         ("`stop`", "100 children", "10"),
     ];
-    for (((command, large, usual), small), big) in jobs.into_iter().zip(at_size(1)).zip(at_size(10))
-    {
+    growth_rows(&jobs, at_size);
+}
+
+/// Each job has its command, and its size ten times over and as usual.
+fn growth_rows(jobs: &[(&str, &str, &str)], at_size: fn(usize) -> Vec<[Samples; 2]>) {
+    for ((&(command, large, usual), small), big) in jobs.iter().zip(at_size(1)).zip(at_size(10)) {
         for (index, (way, target)) in [("", AtMost(10.0)), (", library", None)]
             .into_iter()
             .enumerate()

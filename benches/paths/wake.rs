@@ -152,7 +152,7 @@ pub fn ping() {
             path,
             ours.median(),
             ("scripts", slow.median()),
-            TimesLess(20.0),
+            TimesLess(50.0),
         );
         row(
             &format!("{path}, p99"),
@@ -171,7 +171,7 @@ pub fn ping() {
                 path,
                 ours.median(),
                 ("workmux", peer.median()),
-                TimesLess(40.0),
+                TimesLess(100.0),
             )
         });
     }
@@ -388,6 +388,62 @@ pub fn long_journal() {
             long.median(),
             ("a new journal", empty.median()),
             AtMost(1.5),
+        );
+    }
+}
+
+/// Makes this many sessions that have ended and were reported.
+pub fn end_sessions(rig: &Rig, count: usize) {
+    rig.ok(&format!("for n in $(seq {count}); do pi-launch old$n ../brief.md --no-sandbox --worker true --wait; test $? = 6 || exit; done"));
+}
+
+pub fn ended_sessions() {
+    let rigs = [Rig::new(), Rig::new()];
+    end_sessions(&rigs[0], 1000);
+    for rig in &rigs {
+        rig.plain("fix", "", "sleep 6000");
+    }
+    let ping = |rig: &Rig| rig.ok("pi-notify fix done");
+    let any = |rig: &Rig| {
+        Watcher::any(rig.state_root(), crate::tmux(rig))
+            .wait()
+            .unwrap()
+            .mark_read()
+            .unwrap()
+    };
+    let statuses = |rig: &Rig| {
+        Session::list_current(rig.state_root(), crate::tmux(rig))
+            .unwrap()
+            .0[0]
+            .status()
+            .unwrap()
+    };
+    let paths = [
+        (
+            "`status`",
+            &(|rig: &Rig| time_command(rig, "pi-loop status")) as &dyn Fn(&Rig) -> f64,
+        ),
+        ("`status`, library", &|rig| time(|| statuses(rig))),
+        ("`--any` with a ping unread", &|rig| {
+            (
+                ping(rig),
+                sleep(SETTLE),
+                time_command(rig, "pi-watch --any"),
+            )
+                .2
+        }),
+        ("`--any` with a ping unread, library", &|rig| {
+            (ping(rig), sleep(SETTLE), time(|| any(rig))).2
+        }),
+    ];
+    for (path, sample) in paths {
+        let [many, none] =
+            Samples::in_turn(31, [&mut || sample(&rigs[0]), &mut || sample(&rigs[1])]);
+        row(
+            &format!("{path}, beside 1,000 ended sessions"),
+            many.median(),
+            ("beside none", none.median()),
+            AtMost(2.0),
         );
     }
 }

@@ -302,6 +302,9 @@ pub struct Resume {
 pub struct Status {
     /// Show more of this one
     pub session: Option<SessionName>,
+    /// List the ended sessions even if there are many
+    #[arg(long, conflicts_with = "session")]
+    pub all: bool,
     /// Keep the table up to date, until Ctrl-C
     #[arg(long, conflicts_with = "json")]
     pub watch: bool,

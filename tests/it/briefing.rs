@@ -274,3 +274,30 @@ fn in_an_agents_sandbox_reading_works_and_the_rest_names_the_setting() {
     }
     assert_eq!(rig.watch(0, "fix")["round"], 3);
 }
+
+#[test]
+fn many_ended_sessions_are_counted_unless_they_may_hold_work() {
+    let rig = Rig::in_git();
+    rig.plain("copy", "--worktree", "echo x > work");
+    for number in 0..12 {
+        rig.plain(&format!("old{number}"), "", "true");
+    }
+    rig.eventually("pi-watch --any >&2; ! pi-loop status --all | grep 'unread\\|working'");
+    rig.ok("pi-notify.sh old3 again");
+    let table = single_spaced(&rig.ok("pi-loop status"));
+    assert_has!(
+        table,
+        "copy exited exited no",
+        "old3 exited unread ping",
+        "11 have ended"
+    );
+    assert_eq!(
+        [
+            table,
+            rig.ok("pi-loop status --all"),
+            rig.ok("pi-loop status --json")
+        ]
+        .map(|text| text.matches("old").count()),
+        [1, 12, 12]
+    );
+}

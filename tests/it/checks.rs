@@ -234,3 +234,41 @@ fn a_check_on_demand_does_not_hold_up_the_keeper() {
     assert_eq!(rig.watch(0, "fix")["exit"], json!({ "signal": 15 }));
     on_demand.wait().unwrap();
 }
+
+#[test]
+fn a_result_is_reused_only_if_no_command_ran_and_nothing_changed() {
+    let rig = Rig::in_git();
+    rig.pi(
+        "--check 'echo >> $TMPDIR/runs; ! grep -q bad a.txt' --wait",
+        [],
+    );
+    let round = |code, replies: Vec<Reply>, runs: usize| {
+        rig.model.script(replies);
+        let report = rig.exits(code, "pi-loop send fix More. --wait");
+        assert_eq!(rig.read("../tmp/runs").len(), runs, "{report}");
+        report.contains("not run again")
+    };
+    assert!(round(
+        0,
+        vec![Reply::Call("read", serde_json::json!({ "path": "a.txt" }))],
+        1
+    ));
+    assert!(!round(0, vec![bash("true")], 2));
+    rig.ok("echo bad >> a.txt");
+    assert!(!round(7, vec![], 3));
+    assert!(round(7, vec![], 3));
+    assert!(!round(
+        0,
+        vec![Reply::Call(
+            "write",
+            serde_json::json!({ "path": "a.txt", "content": "good" })
+        )],
+        4
+    ));
+    rig.ok("pi-loop check fix");
+    assert!(!round(0, vec![], 6));
+    assert_has!(
+        rig.ok("pi-loop send fix More. --check true --wait"),
+        "check: passed (true)\n"
+    );
+}

@@ -14,32 +14,50 @@ use crate::exit::Result;
 use crate::text::printable;
 use crate::{output, remedy, render};
 
+/// With more sessions than this that have ended and were reported, the table only counts them.
+const MOST_ENDED_SHOWN: usize = 10;
+
 pub fn status(config: &Config, args: &args::Status) -> Result<u8> {
-    let read = || -> Result<Vec<Status>> {
-        Ok(match &args.session {
-            Some(name) => vec![config.open(name.clone())?.status()?],
-            None => statuses(&Session::list(config.root(), config.tmux())?),
-        })
-    };
-    let draw = || -> Result<String> {
+    let draw = || {
         let width = output::terminal_size().map_or(render::USUAL_WIDTH, |size| size.columns);
-        Ok(match &read()?[..] {
-            [] if Session::list(config.root(), config.tmux())?.is_empty() => {
-                format!("no sessions under {}", config.root().path())
-            }
-            [] => "no session can be read".into(),
-            [status] if args.session.is_some() => render::status_in_detail(status, width, config),
-            all => render::table(all, width),
-        })
+        match &args.session {
+            Some(name) => Ok(render::status_in_detail(
+                &config.open(name.clone())?.status()?,
+                width,
+                config,
+            )),
+            None => table(config, args.all, width),
+        }
     };
-    if args.json {
-        read()?.iter().try_for_each(output::json)?;
-    } else if args.watch {
-        live_status::show(draw)?;
-    } else {
-        output::line(&draw()?)?;
+    match &args.session {
+        Some(name) if args.json => output::json(&config.open(name.clone())?.status()?)?,
+        None if args.json => statuses(&Session::list(config.root(), config.tmux())?)
+            .iter()
+            .try_for_each(output::json)?,
+        _ if args.watch => live_status::show(draw)?,
+        _ => output::line(&draw()?)?,
     }
     Ok(0)
+}
+
+fn table(config: &Config, shows_all: bool, width: usize) -> Result<String> {
+    let (mut sessions, mut hidden) = Session::list_current(config.root(), config.tmux())?;
+    if hidden > 0 && (shows_all || hidden <= MOST_ENDED_SHOWN) {
+        (sessions, hidden) = (Session::list(config.root(), config.tmux())?, 0);
+    }
+    let mut parts = Vec::new();
+    match &statuses(&sessions)[..] {
+        [] if hidden > 0 => {}
+        [] if sessions.is_empty() => {
+            parts.push(format!("no sessions under {}", config.root().path()))
+        }
+        [] => parts.push("no session can be read".into()),
+        statuses => parts.push(render::table(statuses, width)),
+    }
+    parts.extend((hidden > 0).then(|| {
+        format!("{hidden} have ended: `--all` lists them, and `pi-loop gc` removes them")
+    }));
+    Ok(parts.join("\n"))
 }
 
 /// One session that cannot be read must not hide the others, so it gets only a warning.

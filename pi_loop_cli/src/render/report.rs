@@ -251,6 +251,11 @@ pub fn checks(page: &mut Page, checks: &[Check], without_result: &str, fixes: u3
             Some(false) => "failed",
             None => without_result,
         };
+        let reused = if check.reused {
+            "; not run again, as nothing has changed"
+        } else {
+            ""
+        };
         let past = match check.before {
             Some(Before::Failed) => "; it failed before the worker changed anything",
             Some(Before::Passed) => "; it had passed earlier",
@@ -259,7 +264,7 @@ pub fn checks(page: &mut Page, checks: &[Check], without_result: &str, fixes: u3
         page.lines(
             "check",
             [format!(
-                "{verdict} ({}){after_fixes}{past}",
+                "{verdict} ({}){after_fixes}{reused}{past}",
                 one_line(&check.command, 400)
             )],
         );

@@ -58,6 +58,16 @@ impl Keeper<'_> {
         };
         if let Some(ended) = self.checks.take_if(|running| running.has_ended) {
             self.record_verdict(ended.of, ended.run.results());
+        } else if let (None, Some(results), true) = (
+            &self.checks,
+            &self.last_results,
+            state.checks.is_result_current,
+        ) {
+            let reused = results.iter().map(|check| Check {
+                reused: true,
+                ..check.clone()
+            });
+            self.record_verdict(of, Ok(reused.collect()));
         } else if self.checks.is_none() {
             match CheckRun::start(&self.helper, &self.files, None, Place::WorkersTree) {
                 Ok(run) => {
@@ -73,6 +83,7 @@ impl Keeper<'_> {
     }
 
     fn record_verdict(&mut self, of: RecordId, results: Result<Vec<Check>>) {
+        self.last_results = results.as_ref().ok().cloned();
         let state = self.recorder.state();
         let has_fix_left = state.may_fix(self.settings.fixes);
         let may_fix =

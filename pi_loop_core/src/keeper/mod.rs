@@ -40,6 +40,7 @@ use self::snapshots::RunningSnapshot;
 use self::worker::Worker;
 use crate::agent::Driver;
 use crate::model::error::{Error, Result};
+use crate::model::report::Check;
 use crate::model::terminal::Terminal;
 use crate::state::duty::Hold;
 use crate::state::record::RecordId;
@@ -68,6 +69,8 @@ struct Keeper<'a> {
     driver: Option<Box<dyn Driver>>,
     snapshot: Option<RunningSnapshot>,
     checks: Option<RunningChecks>,
+    /// The results of the last run of the checks, if it could be made.
+    last_results: Option<Vec<Check>>,
     callbacks: Callbacks,
     /// The ping that is held back, by what, and since when.
     held_ping: Option<((RecordId, Hold), Instant)>,
@@ -103,6 +106,7 @@ fn run(files: &SessionFiles, mux: &dyn Multiplexer, helper: PathBuf) -> Result<(
         driver: None,
         snapshot: None,
         checks: None,
+        last_results: None,
         callbacks: Callbacks::after(journal.offset()),
         held_ping: None,
         last_sign: None,

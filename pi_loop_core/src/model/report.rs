@@ -169,6 +169,9 @@ pub struct Check {
     /// If it failed, how it did earlier, as far as that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<Before>,
+    /// It was not run again, because no command has run and nothing has changed since its last run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reused: bool,
     /// If it failed, the variables that its output names and that were withheld from it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<String>,
@@ -192,6 +195,7 @@ impl Check {
             output,
             output_file: None,
             before: None,
+            reused: false,
             withheld: Vec::new(),
         }
     }

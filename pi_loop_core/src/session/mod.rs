@@ -29,6 +29,7 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use camino::Utf8PathBuf;
+use rayon::prelude::*;
 
 use self::builder::SessionBuilder;
 use self::observer::Observer;
@@ -42,6 +43,7 @@ use crate::model::terms::Budget;
 use crate::model::variables::Variables;
 use crate::state::capability::Capability;
 use crate::store::journal::Journal;
+use crate::store::retired;
 use crate::store::session_files::{LockKind, SessionFiles};
 use crate::store::settings::Settings;
 use crate::store::state_dir::{StateDir, StateRoot};
@@ -121,6 +123,28 @@ impl Session {
             &(Arc::new(mux) as Arc<dyn Multiplexer>),
             |_| true,
         )
+    }
+
+    /// Like [`list`](Self::list), without the sessions that have ended, were reported and have no worktree. It is much
+    /// quicker where there are many of those, and also returns their number.
+    pub fn list_current(
+        root: impl Into<StateRoot>,
+        mux: impl Multiplexer + 'static,
+    ) -> Result<(Vec<Session>, usize)> {
+        let root = root.into();
+        let done_with: Vec<StateDir> = retired::dirs(&root)
+            .into_par_iter()
+            .filter(retired::is_done_with)
+            .collect();
+        let is_current = |dir: &StateDir| {
+            done_with
+                .binary_search_by_key(&dir.name(), StateDir::name)
+                .is_err()
+        };
+        Ok((
+            Session::list_where(&root, &(Arc::new(mux) as Arc<dyn Multiplexer>), is_current)?,
+            done_with.len(),
+        ))
     }
 
     /// Names the helper program for [`resume`](Self::resume) and [`check`](Self::check); see

@@ -6,6 +6,7 @@ use crate::model::error::Result;
 use crate::store::owner::Owner;
 use crate::store::retired;
 use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
 
 impl Session {
     /// A handle that acts for `caller`. Its verbs fail with [`Error::TakenOver`](crate::Error::TakenOver) if the
@@ -71,7 +72,9 @@ impl Session {
         let observer = self.observe()?;
         let is_over = !observer.is_alive() && !observer.journal.state().has_news();
         if is_over && observer.files().is_in_store() {
-            retired::add(&self.dir, &stamps);
+            let has_worktree = !Settings::find(observer.files())
+                .is_ok_and(|settings| settings.is_none_or(|settings| settings.worktree.is_none()));
+            retired::add(&self.dir, &stamps, has_worktree);
         } else {
             retired::remove(&self.dir);
         }

@@ -132,6 +132,8 @@ pub(crate) struct Checks {
     pub fixes: u32,
     /// All have passed, and only they have changed the tree since.
     pub have_passed_this_tree: bool,
+    /// Since the last result, the worker has run no command and nothing has changed that could give another.
+    pub is_result_current: bool,
     /// What is known of each check's past, by its command.
     pub before: BTreeMap<String, Before>,
 }

@@ -16,6 +16,7 @@ use crate::model::name::SessionName;
 use crate::sys::files;
 
 const FOLDER: &str = ".retired";
+const WORKTREE_MARK: &str = " with a worktree";
 
 fn entry(dir: &StateDir) -> Utf8PathBuf {
     dir.private_path()
@@ -39,10 +40,13 @@ pub(crate) fn stamps(dir: &StateDir) -> String {
 }
 
 /// `stamps` were taken before the session was last looked at. If this fails, it is only looked at again.
-pub(crate) fn add(dir: &StateDir, stamps: &str) {
+pub(crate) fn add(dir: &StateDir, stamps: &str, has_worktree: bool) {
     let entry = entry(dir);
     let _ = fs::create_dir(entry.parent().unwrap_or(&entry));
-    let _ = fs::write(entry, stamps);
+    let _ = fs::write(
+        entry,
+        [stamps, if has_worktree { WORKTREE_MARK } else { "" }].concat(),
+    );
 }
 
 pub(crate) fn remove(dir: &StateDir) {
@@ -50,6 +54,11 @@ pub(crate) fn remove(dir: &StateDir) {
     if fs::remove_file(&entry).is_ok() {
         let _ = fs::remove_dir(entry.parent().unwrap_or(&entry));
     }
+}
+
+/// Whether the session is in the list and can hold no work, as one with a worktree could.
+pub(crate) fn is_done_with(dir: &StateDir) -> bool {
+    files::read_short_text(&entry(dir)).is_ok_and(|saved| saved == stamps(dir))
 }
 
 /// The names in the list. Whatever we do to a session takes it out, but a script does not: see [`still_holds`].
@@ -66,8 +75,18 @@ pub(crate) fn names(root: &StateRoot) -> BTreeSet<SessionName> {
         .collect()
 }
 
+/// The sessions of [`names`], in order.
+pub(crate) fn dirs(root: &StateRoot) -> Vec<StateDir> {
+    let in_store = root.folder_in_store();
+    names(root)
+        .into_iter()
+        .map(|name| StateDir::inside(root.path(), &in_store, name))
+        .collect()
+}
+
 pub(crate) fn still_holds(dir: &StateDir) -> bool {
-    files::read_short_text(&entry(dir)).is_ok_and(|saved| saved == stamps(dir))
+    files::read_short_text(&entry(dir))
+        .is_ok_and(|saved| saved.trim_end_matches(WORKTREE_MARK) == stamps(dir))
 }
 
 pub(crate) fn since(dir: &StateDir) -> Option<SystemTime> {

@@ -48,7 +48,7 @@ macro_rules! texts_of {
 }
 
 texts_of!(Change, texts: [path, from], others: [status, added, removed]);
-texts_of!(Check, texts: [command, output], others: [passed, withheld, output_file, before]);
+texts_of!(Check, texts: [command, output], others: [passed, withheld, output_file, before, reused]);
 texts_of!(Death, texts: [screen, ended, failure], others: [exit, at_once]);
 texts_of!(Earlier, texts: [message], others: [time, outcome]);
 texts_of!(Failure, texts: [reason], others: [duty]);

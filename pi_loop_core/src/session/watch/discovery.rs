@@ -92,10 +92,7 @@ impl Discovery {
 
     /// The wanted session that was retired last. It stands for all when none lives.
     pub fn last_retired(&self) -> Result<Watched> {
-        let names = retired::names(&self.root).into_iter();
-        let mut dirs: Vec<StateDir> = names
-            .map(|name| StateDir::new(self.root.clone(), name))
-            .collect();
+        let mut dirs = retired::dirs(&self.root);
         dirs.sort_by_cached_key(retired::since);
         let sessions = dirs
             .into_iter()

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::model::message::Delivery;
 use crate::model::report::{Before, Check};
 use crate::model::terms::EscalationCause;
+use crate::state::capability::Capability;
 use crate::state::notice::{Need, NoticeKind, VerdictFor};
 use crate::state::record::{Origin, RecordId};
 use crate::state::tree::Actor;
@@ -29,6 +30,7 @@ impl State {
     /// Keeps what will tell a check that the worker has broken from one that never passed.
     pub(super) fn note_results(&mut self, id: RecordId, checks: &[Check]) {
         self.checks.latest = Some(id);
+        self.checks.is_result_current = false;
         let is_untouched =
             self.keeps_chain() && !self.tree.is_touched && self.tree.failure.is_none();
         for check in checks {
@@ -62,6 +64,7 @@ impl State {
         let has_passed = checks.iter().all(|check| check.passed == Some(true));
         self.note_results(id, checks);
         self.checks.have_passed_this_tree = has_passed;
+        self.checks.is_result_current = self.keeps_chain() && self.has(Capability::Turns);
         let words = (!has_passed).then_some(id);
         // The keeper chose to fix before it could see a death or an instruction that has come since.
         if fix.is_some() && !self.has_exited() && !self.has_instruction() {

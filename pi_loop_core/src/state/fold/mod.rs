@@ -18,7 +18,7 @@ use super::capability::Capability;
 use super::life::{ApiKey, Compaction, Process, StopReason, Trust, TurnEnd};
 use super::notice::NoticeKind;
 use super::oversight::Halt;
-use super::record::{Entry, Record, RecordId};
+use super::record::{Entry, Record, RecordId, Writes};
 use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
 use crate::model::advice::Advice;
@@ -29,6 +29,7 @@ impl State {
         self.dispatch(id, entry.time, &entry.record);
         self.follow_checks(id, entry.time);
         self.follow_budget(id);
+        self.checks.is_result_current &= !may_change_checks(&entry.record);
         if makes_advice_stale(&entry.record, self.standing_advice) {
             self.standing_advice = None;
             self.advice_stale_at = id;
@@ -192,6 +193,18 @@ impl State {
             | Record::FolderRestored => {}
         }
     }
+}
+
+/// Whether the checks may give another result after this record, even on the same tree.
+fn may_change_checks(record: &Record) -> bool {
+    matches!(
+        record,
+        Record::Tool {
+            writes: Writes::Anything,
+            ..
+        } | Record::Typed { .. }
+            | Record::CheckAdded { .. }
+    )
 }
 
 fn makes_advice_stale(record: &Record, advice: Option<Advice>) -> bool {

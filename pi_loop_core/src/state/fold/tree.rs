@@ -101,6 +101,9 @@ impl State {
                 .links
                 .iter()
                 .all(|link| link.author == Author::Checks);
+        // A check that has failed and has also mended something, as a formatter does, may pass now.
+        self.checks.is_result_current &=
+            self.checks.have_passed_this_tree || (!is_unknown && snapshot.links.is_empty());
         let tree = &mut self.tree;
         tree.is_touched |= is_unknown
             || snapshot

@@ -283,3 +283,56 @@ fn undo_needs_force_where_two_workers_commands_overlapped() {
     assert_has!(refusal, "theirs", "pi-loop undo fix --force");
     rig.ok("test -e theirs && pi-loop undo fix --force && test ! -e ours");
 }
+
+#[test]
+fn an_edit_looks_only_at_its_file_and_still_gives_each_change_its_author() {
+    let rig = Rig::in_git();
+    rig.ok("mkdir sub; seq 20 > sub/c.txt; echo secret > .gitignore; git add .; git commit -qm more; echo mine >> b.txt; touch secret");
+    let edit = |path: &str, old: &str, new: &str| {
+        Reply::Call(
+            "edit",
+            json!({ "path": path, "edits": [{ "oldText": old, "newText": new }] }),
+        )
+    };
+    let thinking = Gate::default();
+    let replies = [
+        edit("sub/c.txt", "20", "twenty"),
+        edit("b.txt", "mine\n", ""),
+        thinking.then(edit("sub/c.txt", "12", "twelve")),
+        edit(".gitignore", "secret", "other"),
+        edit("a.txt", "19", "x"),
+        edit("a.txt", "x", "19"),
+        say("Done."),
+    ];
+    rig.pi("", replies);
+    rig.model.request(3);
+    rig.ok("sed -i 1s/1/one/ sub/c.txt; echo mine > notes; echo x > other");
+    thinking.open();
+    let report = rig.watch(0, "fix");
+    assert_eq!(
+        each(&report["changes"], "path"),
+        [".gitignore", "b.txt", "sub/c.txt"]
+    );
+    assert_eq!(
+        (
+            each(&report["others"], "path"),
+            each(&report["ignored"], "path")
+        ),
+        (
+            vec!["notes".into(), "sub/c.txt".into()],
+            vec!["other".into()]
+        )
+    );
+    assert_eq!(
+        each(&report["violations"], "what"),
+        ["uncommitted work was discarded (undo brings it back): b.txt"]
+    );
+    assert_eq!(
+        rig.ok(&format!("grep -c '\"excerpt\"' {}", rig.journal("fix"))),
+        "12\n"
+    );
+    assert_eq!(
+        rig.ok("pi-loop undo fix >&2; git diff --numstat"),
+        "1\t0\tb.txt\n1\t1\tsub/c.txt\n"
+    );
+}

@@ -36,7 +36,7 @@ impl Keeper<'_> {
             let mut chain = Chain::open(&files, &settings, mask, &limit)?;
             // Whoever had the lock before us may have taken it.
             if chain.journal.state().is_snapshot_due() {
-                chain.snapshot()?;
+                chain.due_snapshot()?;
             }
             Ok(())
         };

@@ -1,10 +1,12 @@
 //! What the keeper owes a session next.
 
+use camino::Utf8Path;
+
 use super::capability::Capability;
 use super::life::{Compaction, Phase};
 use super::notice::Need;
 use super::oversight::Halt;
-use super::record::{Origin, RecordId};
+use super::record::{Origin, RecordId, Writes};
 use super::tree::{Actor, Stage};
 use super::{QueuedMessage, State};
 use crate::model::message::Delivery;
@@ -52,11 +54,29 @@ impl State {
             .activities
             .iter()
             .any(|activity| activity.stage != Stage::Running);
-        let for_notice = self
-            .unread
+        is_first || for_activity || self.is_snapshot_due_for_notice()
+    }
+
+    fn is_snapshot_due_for_notice(&self) -> bool {
+        self.unread
             .iter()
-            .any(|notice| notice.snapshot == Need::Awaited && !notice.is_held());
-        is_first || for_activity || for_notice
+            .any(|notice| notice.snapshot == Need::Awaited && !notice.is_held())
+    }
+
+    /// The files that the due snapshot is about, unless it must be of the whole tree.
+    pub fn files_due_for_snapshot(&self) -> Option<Vec<&Utf8Path>> {
+        if self.is_snapshot_due_for_notice() || self.tree.failure.is_some() {
+            return None;
+        }
+        let files = self
+            .tree
+            .activities
+            .iter()
+            .map(|activity| match &activity.writes {
+                Writes::Path(file) => Some(file.as_path()),
+                Writes::Nothing | Writes::Anything => None,
+            });
+        files.collect()
     }
 
     /// Whether the tree that `actor` starts from is on record, so that it may change the tree.

@@ -356,6 +356,9 @@ pub(crate) struct Snapshot {
     pub began: Timestamp,
     /// The number of the index file that lists the tree now; `None` if the snapshot failed.
     pub index: Option<u32>,
+    /// Set if only single files were looked at. It names the file that lists them, and `index` lists the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub excerpt: Option<RecordId>,
     pub links: Vec<Link>,
     /// What it could not look at.
     pub uncovered: Vec<Uncovered>,
@@ -417,6 +420,7 @@ impl Snapshot {
             through,
             began: Timestamp::default(),
             index: None,
+            excerpt: None,
             links: Vec::new(),
             uncovered: vec![Uncovered::Everything(reason.to_string())],
             findings: Vec::new(),

@@ -23,8 +23,10 @@ pub(crate) struct TreeState {
     pub is_touched: bool,
     /// When an activity last ended.
     pub last_activity_end: Option<Timestamp>,
-    /// The latest snapshot that succeeded.
+    /// The latest whole snapshot that succeeded.
     pub latest: Option<LatestSnapshot>,
+    /// The excerpt with the single files that were looked at since.
+    pub excerpt: Option<RecordId>,
     /// The latest snapshot, if it failed.
     pub failure: Option<RecordId>,
     /// The round in which the worker changed the tree before any snapshot had succeeded, and the record that

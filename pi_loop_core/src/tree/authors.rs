@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use camino::Utf8Path;
 use jiff::Timestamp;
 
 use super::chain::{Chain, inside};
@@ -80,9 +81,14 @@ pub(super) fn share_out(
     shares.into_values().collect()
 }
 
+/// Where a write to `file` lands, if that is in the tree.
+pub(super) fn path_in_tree(chain: &Chain, file: &Utf8Path) -> Option<TreePath> {
+    inside(&chain.repo, &files::end_of_links(file))
+}
+
 fn path_of(chain: &Chain, claim: &Claim) -> Option<TreePath> {
     match &claim.writes {
-        Writes::Path(path) => inside(&chain.repo, &files::end_of_links(path)),
+        Writes::Path(path) => path_in_tree(chain, path),
         Writes::Nothing | Writes::Anything => None,
     }
 }

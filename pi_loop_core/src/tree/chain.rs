@@ -120,14 +120,16 @@ impl Chain {
             through: self.journal.offset(),
             began: Timestamp::now(),
             index: None,
+            excerpt: None,
             links: Vec::new(),
             uncovered: Vec::new(),
             findings: Vec::new(),
         };
         let claims = state.claims();
+        let has_excerpt = state.tree.excerpt.is_some();
         let (before, mut now, mut number) = match state.tree.latest {
             Some(latest) => {
-                let before = Index::load(&files, &self.settings.run, latest.index)?;
+                let before = self.index()?;
                 let now = self.scan(&self.repo, Purpose::NextSnapshot, &before)?;
                 (Some(before), now, latest.index)
             }
@@ -163,7 +165,7 @@ impl Chain {
                 snapshot.links.push(share.into_link(self, &now.git)?);
             }
             // Without a new number, a kill before the record would hide these from the next snapshot.
-            if !snapshot.links.is_empty() || !snapshot.findings.is_empty() {
+            if !snapshot.links.is_empty() || !snapshot.findings.is_empty() || has_excerpt {
                 number += 1;
             }
         } else if claims.iter().any(|claim| claim.author == Author::Worker) {
@@ -174,7 +176,7 @@ impl Chain {
         snapshot.uncovered.extend(closed_folders(&now));
         snapshot.uncovered.extend(self.links_out_of_worktree());
         snapshot.index = Some(number);
-        if before.as_ref() != Some(&now) {
+        if before.as_ref() != Some(&now) || has_excerpt {
             now.save(&files, &self.settings.run, number)?;
         }
         self.record(Record::Snapshot(snapshot))?;
@@ -244,10 +246,17 @@ impl Chain {
 
     /// The tree as the latest snapshot found it.
     pub(super) fn index(&self) -> Result<Index> {
-        match self.journal.state().tree.latest {
-            Some(latest) => Index::load(self.journal.files(), &self.settings.run, latest.index),
-            None => Ok(Index::default()),
+        let tree = &self.journal.state().tree;
+        let Some(latest) = tree.latest else {
+            return Ok(Index::default());
+        };
+        let mut index = Index::load(self.journal.files(), &self.settings.run, latest.index)?;
+        if let Some(id) = tree.excerpt {
+            index
+                .top
+                .overlay(Index::load_excerpt(self.journal.files(), id)?.top);
         }
+        Ok(index)
     }
 
     pub(super) fn scan(&self, repo: &Repo, purpose: Purpose, before: &Index) -> Result<Index> {

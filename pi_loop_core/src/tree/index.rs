@@ -13,11 +13,13 @@ use super::git_view::GitView;
 use super::pack;
 use super::version::{Content, Delta, FileIdentity, TreePath, Version, is_same, join};
 use crate::model::error::Result;
+use crate::state::record::RecordId;
 use crate::store::session_files::SessionFiles;
 use crate::sys::files;
 use crate::sys::io_failure::Context;
 
 const PREFIX: &str = "index-";
+const EXCERPT_PREFIX: &str = "excerpt-";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Index {
@@ -84,9 +86,12 @@ impl Entries {
     }
 
     fn position(&self, name: &[u8]) -> Option<usize> {
+        self.search(name).ok()
+    }
+
+    fn search(&self, name: &[u8]) -> Result<usize, usize> {
         self.0
             .binary_search_by(|(known, _)| known.as_slice().cmp(name))
-            .ok()
     }
 
     /// The node at `path` below this folder.
@@ -105,6 +110,41 @@ impl Entries {
             Some(node)
         } else {
             node.entries.find_mut(rest)
+        }
+    }
+
+    /// Copies the node at `path` from `whole`, with the folders above it and any `.git` in those.
+    pub fn copy_path_from(&mut self, whole: &Entries, path: &[u8]) {
+        let (name, rest) = path.split_once_str("/").unwrap_or((path, b""));
+        for name in [b".git", name] {
+            if let (Some(node), Err(position)) = (whole.get(name), self.search(name)) {
+                self.0.insert(
+                    position,
+                    (
+                        name.into(),
+                        Node {
+                            entries: Entries::default(),
+                            ..*node
+                        },
+                    ),
+                );
+            }
+        }
+        if let (Some(own), Some(whole), false) =
+            (self.find_mut(name), whole.get(name), rest.is_empty())
+        {
+            own.entries.copy_path_from(&whole.entries, rest);
+        }
+    }
+
+    /// Takes over the files of `excerpt`, all of which this has too.
+    pub fn overlay(&mut self, excerpt: Entries) {
+        for (name, newer) in excerpt.0 {
+            match self.find_mut(&name) {
+                Some(own) if own.version.is_folder() => own.entries.overlay(newer.entries),
+                Some(own) => *own = newer,
+                None => {}
+            }
         }
     }
 
@@ -188,7 +228,7 @@ impl Index {
 
     /// Any index that an earlier run has left. It spares a new run's first snapshot from copying every file again.
     pub fn left_by_earlier_run(files: &SessionFiles) -> Option<Index> {
-        Index::all(files)
+        Index::all(files, PREFIX)
             .into_iter()
             .find_map(|path| Index::read(path).ok())
     }
@@ -201,31 +241,60 @@ impl Index {
     }
 
     pub fn save(&self, files: &SessionFiles, run: &str, number: u32) -> Result<()> {
-        let path = Index::path(files, run, number);
+        self.write(Index::path(files, run, number))
+    }
+
+    /// `id` tells an excerpt from the others of its run.
+    fn excerpt_path(files: &SessionFiles, id: RecordId) -> Utf8PathBuf {
+        pack::folder(files).join(format!("{EXCERPT_PREFIX}{id}"))
+    }
+
+    pub fn load_excerpt(files: &SessionFiles, id: RecordId) -> Result<Index> {
+        Index::read(Index::excerpt_path(files, id))
+    }
+
+    pub fn save_as_excerpt(&self, files: &SessionFiles, id: RecordId) -> Result<()> {
+        self.write(Index::excerpt_path(files, id))
+    }
+
+    fn write(&self, path: Utf8PathBuf) -> Result<()> {
         let bytes = postcard::to_stdvec(self)
             .map_err(io::Error::other)
             .cannot("write", &path)?;
         Ok(files::replace(&path, &bytes)?)
     }
 
+    /// Also removes the excerpts, which a whole index has taken in.
     pub fn remove_all_but(files: &SessionFiles, run: &str, number: u32) {
-        let current = Index::path(files, run, number);
-        for stale in Index::all(files)
+        Index::remove_others(files, PREFIX, Some(Index::path(files, run, number)));
+        Index::remove_excerpts_but(files, None);
+    }
+
+    pub fn remove_excerpts_but(files: &SessionFiles, id: Option<RecordId>) {
+        Index::remove_others(
+            files,
+            EXCERPT_PREFIX,
+            id.map(|id| Index::excerpt_path(files, id)),
+        );
+    }
+
+    fn remove_others(files: &SessionFiles, prefix: &str, current: Option<Utf8PathBuf>) {
+        for stale in Index::all(files, prefix)
             .into_iter()
-            .filter(|path| *path != current)
+            .filter(|path| Some(path) != current.as_ref())
         {
             let _ = files::remove(&stale);
         }
     }
 
-    fn all(files: &SessionFiles) -> Vec<Utf8PathBuf> {
+    fn all(files: &SessionFiles, prefix: &str) -> Vec<Utf8PathBuf> {
         let entries = pack::folder(files)
             .read_dir_utf8()
             .into_iter()
             .flatten()
             .flatten();
         entries
-            .filter(|entry| entry.file_name().starts_with(PREFIX))
+            .filter(|entry| entry.file_name().starts_with(prefix))
             .map(|entry| entry.into_path())
             .collect()
     }

@@ -8,16 +8,17 @@
 //! |---|---|
 //! | `version.rs`, `pack.rs`, `index.rs` | what a snapshot holds, and where |
 //! | `scan/` | looking at the files |
-//! | `chain.rs`, `moves.rs`, `authors.rs`, `findings.rs` | taking a snapshot: what differs, whose it is, what slipped past the guard |
+//! | `chain.rs`, `file_snapshot.rs`, `moves.rs`, `authors.rs`, `findings.rs` | taking a snapshot: what differs, whose it is, what slipped past the guard |
 //! | `history.rs`, `compare/` | reading the chain back as lists of changes and as patches |
 //! | `undo.rs` | undo and redo |
 //! | `restore/` | merging changes into a tree, for undo, redo and apply |
 //! | `worktree/`, `work.rs`, `unapplied.rs`, `sync.rs` | a worker's own worktree, what only that has, and merging either way |
-//! | `survivors.rs`, `stage.rs`, `weakening.rs` | what is left of the worker's changes, staging that, and what it does to the tests |
+//! | `survivors.rs`, `stage/`, `weakening.rs` | what is left of the worker's changes, staging that, and what it does to the tests |
 
 pub(crate) mod authors;
 pub(crate) mod chain;
 pub(crate) mod compare;
+mod file_snapshot;
 mod findings;
 pub(crate) mod format1;
 pub(crate) mod git;

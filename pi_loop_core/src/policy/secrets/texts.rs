@@ -56,7 +56,7 @@ texts_of!(Merged, texts: [changes, ignored, uncovered, conflicts, merged_by_hand
 texts_of!(IgnoredChange, texts: [path], others: [status, by, lost]);
 texts_of!(OtherChange, texts: [path], others: [status, by]);
 texts_of!(Ping, texts: [message], others: [time, ask, before_delivery]);
-texts_of!(Snapshot, texts: [uncovered, findings], others: [through, began, index, links]);
+texts_of!(Snapshot, texts: [uncovered, findings], others: [through, began, index, excerpt, links]);
 texts_of!(Violation, texts: [what], others: [blocked]);
 texts_of!(
     Report,

@@ -110,7 +110,10 @@ impl State {
                 .links
                 .iter()
                 .any(|link| link.author == Author::Worker);
-        tree.attempted_through = tree.attempted_through.max(snapshot.through);
+        let is_whole = snapshot.excerpt.is_none();
+        if is_whole {
+            tree.attempted_through = tree.attempted_through.max(snapshot.through);
+        }
         let has_ended = |activity: &mut Activity| matches!(activity.stage, Stage::Ended(at, _) if at < snapshot.through);
         let ended: Vec<Activity> = tree.activities.extract_if(.., has_ended).collect();
         for activity in &mut tree.activities {
@@ -121,11 +124,14 @@ impl State {
         }
         match snapshot.index {
             Some(index) => {
-                tree.latest = Some(LatestSnapshot {
-                    id,
-                    began: snapshot.began,
-                    index,
-                });
+                if is_whole {
+                    tree.latest = Some(LatestSnapshot {
+                        id,
+                        began: snapshot.began,
+                        index,
+                    });
+                }
+                tree.excerpt = snapshot.excerpt;
                 tree.failure = None;
                 tree.missed.clear();
                 tree.links
@@ -144,7 +150,7 @@ impl State {
             self.violations.push(id);
         }
         for notice in &mut self.unread {
-            if !notice.is_held() && notice.snapshot_after < snapshot.through {
+            if is_whole && !notice.is_held() && notice.snapshot_after < snapshot.through {
                 notice.snapshot = Need::Met;
             }
         }

@@ -407,6 +407,7 @@ impl World {
             self.record(verdict);
         } else if self.state.is_snapshot_due() {
             self.keeper.snapshot = Some(Snapshot {
+                excerpt: None,
                 index: Some(0),
                 uncovered: vec![],
                 ..Snapshot::failed(self.next, "")

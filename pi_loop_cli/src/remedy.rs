@@ -7,6 +7,9 @@ use pi_loop_core::{Error, LaunchNote, Limit, NameUser, SandboxProblem, StartFail
 
 use crate::output;
 
+const WITHOUT_PRICES: &str =
+    "use `--max-tokens`, with `--max-cost 0` if there is a limit from before or in your config";
+
 /// The error's message, followed by its remedy and whatever else explains it.
 pub fn explain(error: &Error) -> String {
     let mut text = error.to_string();
@@ -83,6 +86,7 @@ fn remedy_for(error: &Error) -> Option<String> {
                 .into()
         }
         Error::OverBudget { limit, .. } => format!("raise it with `{}`; 0 lifts it", flag_of(*limit)),
+        Error::NoPrices { .. } => WITHOUT_PRICES.into(),
         Error::TermsNeedAgent => "leave out `--worker`, or those flags".into(),
         Error::NoReport { name, .. } => format!("`pi-loop log {name}` tells what has happened"),
         Error::ReadOnlyStore { .. } => format!("`status`, `report`, `log` and `diff` work all the same. {}", way_out_of_agents_sandbox().unwrap_or("Make it writable, or name another in PI_LOOP_STORE")),
@@ -138,9 +142,7 @@ fn remedy_for_start(cause: &StartFailure) -> Option<String> {
             withheld,
             ..
         } => Some(remedy_for_key(variables, key_file.as_deref(), withheld)),
-        StartFailure::NoPrice { .. } => {
-            Some("use `--max-tokens`, with `--max-cost 0` if your config has a limit".into())
-        }
+        StartFailure::NoPrice { .. } => Some(WITHOUT_PRICES.into()),
         StartFailure::Sandbox => {
             Some("its message is on the screen below; `--no-sandbox` goes without".into())
         }

@@ -162,7 +162,11 @@ fn title(report: &Report) -> String {
 
 fn escalation(report: &Report) -> Option<String> {
     let escalation = report.escalation.as_ref()?;
-    let used = |usage| super::usage(usage).collect::<Vec<_>>().join(", ");
+    let used = |usage| {
+        super::usage(usage)
+            .reduce(|tokens, cost| format!("{tokens}, {cost}"))
+            .unwrap_or("not used yet".into())
+    };
     let cause = if escalation.cause == EscalationCause::Loop {
         "a loop"
     } else {

@@ -106,6 +106,11 @@ pub(crate) trait Agent: Sync {
         false
     }
 
+    /// False if it can tell the cost of no model at all.
+    fn knows_prices(&self) -> bool {
+        true
+    }
+
     /// The variables that hold its login and its choice of provider. `None` if those may have any name.
     fn own_variables(&self) -> Option<&'static [&'static str]> {
         None

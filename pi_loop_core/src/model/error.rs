@@ -213,6 +213,9 @@ pub enum Error {
     #[error("`{name}` has reached {limit}, and would do nothing")]
     OverBudget { name: SessionName, limit: Limit },
 
+    #[error("{agent} tells no prices, so no limit on cost could hold")]
+    NoPrices { agent: &'static str },
+
     #[error(
         "a budget, retries and the choice of a model need an agent that tells of its requests, and a plain worker does not"
     )]

@@ -12,7 +12,7 @@ use crate::ping::summary::Summary;
 use crate::policy::secrets::Secrets;
 use crate::state::capability::Capability;
 use crate::state::notice::{Notice, NoticeKind, PingTiming};
-use crate::state::record::{Death, Format1Snapshot, Record, Snapshot};
+use crate::state::record::{Death, Format1Snapshot, Origin, Record, Snapshot};
 use crate::state::{Round, State};
 use crate::store::journal::Journal;
 use crate::store::settings::Settings;
@@ -125,7 +125,14 @@ pub(crate) fn report(
         ignored,
         uncovered,
         tests: tree.weakening,
-        fixes: round.fixes,
+        // The budget may hold the last one back.
+        fixes: round.fixes.saturating_sub(
+            state
+                .queue
+                .iter()
+                .any(|queued| queued.origin == Origin::Fix)
+                .into(),
+        ),
         fix_changes: tree.fix_changes,
         checks,
         violations: violations(journal, state)?,

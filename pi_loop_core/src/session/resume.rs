@@ -90,6 +90,7 @@ impl Session {
             .read_dir()
             .cannot("enter the repo", &settings.workdir)?;
         settings.key_file = self.launcher.key_file.clone().or(settings.key_file);
+        let (model_before, terms_before) = (settings.model.clone(), settings.terms.clone());
         self.change_terms(&mut settings, before.state())?;
         check_programs(&mut settings, &self.launcher)?;
         if settings.sandbox.is_some() {
@@ -131,6 +132,16 @@ impl Session {
                 Origin::Supervisor,
             )?;
         }
-        self.start(&mut journal, &settings, &helper)
+        let started = self.start(&mut journal, &settings, &helper);
+        if started.is_err() {
+            // A model or a limit that was refused must not fail the next resume too.
+            Settings {
+                model: model_before,
+                terms: terms_before,
+                ..settings
+            }
+            .save(journal.files())?;
+        }
+        started
     }
 }

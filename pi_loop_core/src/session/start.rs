@@ -164,6 +164,11 @@ fn recorded_failure(
 /// Checks that the worker's program and its key file are there, and makes their paths absolute.
 pub(super) fn check_programs(settings: &mut Settings, launcher: &Launcher) -> Result<()> {
     let agent = agent::of(settings)?;
+    if settings.terms.budget.cost.is_some() && !agent.knows_prices() {
+        return Err(Error::NoPrices {
+            agent: agent.name(),
+        });
+    }
     let remedy = agent.install_advice();
     let name = settings.command.first_mut().ok_or(Error::EmptyCommand)?;
     let found = program::find(name, &variables::path_of(&launcher.environment()));

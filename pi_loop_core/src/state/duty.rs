@@ -136,18 +136,24 @@ impl State {
     }
 
     fn offer_in_turn(&self) -> Option<Offer> {
-        let interrupts =
-            |queued: &QueuedMessage| self.has(Capability::Interrupt) && self.is_urgent(queued);
-        let steers = |queued: &QueuedMessage| {
-            // The answer to a ping starts a round of its own, unless the worker turns out to go on working.
-            let answers_ping = self.turn.closing_ping.is_some_and(|ping| queued.id > ping);
-            self.has(Capability::Steer)
-                && queued.delivery == Delivery::Steer
-                && queued.origin != Origin::Note
-                && !answers_ping
+        // The message that began the turn stays queued until the agent confirms it.
+        let interrupts = |queued: &QueuedMessage| {
+            self.has(Capability::Interrupt)
+                && self.is_urgent(queued)
+                && Some(queued.id) != self.turn.message
         };
         self.offer_first(When::Interrupt, interrupts)
-            .or_else(|| self.offer_first(When::Step, steers))
+            .or_else(|| self.offer_first(When::Step, |queued| self.steers(queued)))
+    }
+
+    /// Whether a message is for the running turn.
+    pub fn steers(&self, queued: &QueuedMessage) -> bool {
+        // The answer to a ping starts a round of its own, unless the worker turns out to go on working.
+        let answers_ping = self.turn.closing_ping.is_some_and(|ping| queued.id > ping);
+        self.has(Capability::Steer)
+            && queued.delivery == Delivery::Steer
+            && queued.origin != Origin::Note
+            && !answers_ping
     }
 
     fn offer_between_turns(&self) -> Option<Offer> {

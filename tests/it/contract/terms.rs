@@ -14,6 +14,7 @@ for_each_agent!(
     a_limit_on_time_ends_a_command,
     a_loop_is_escalated_once_and_then_interrupted,
     an_outage_is_tried_through_for_a_while,
+    calls_that_the_agent_refuses_count_for_loops_and_limits,
     failed_checks_go_to_the_stronger_model_for_one_round,
 );
 
@@ -64,7 +65,11 @@ fn a_limit_on_cost_needs_a_price(worker: Worker) {
         worker.agent
     );
     match worker.agent {
-        "pi" => drop(worker.fails(&format!("{launch} --escalate free"), "--max-tokens")),
+        "pi" => {
+            for flag in ["--escalate free", "--model scripted/unlisted"] {
+                worker.fails(&format!("{launch} {flag}"), "--max-tokens");
+            }
+        }
         "codex" => return drop(worker.fails(&launch, "--max-tokens")),
         _ => {}
     }
@@ -74,6 +79,13 @@ fn a_limit_on_cost_needs_a_price(worker: Worker) {
     let cost = worker.watch(8, "fix")["usage"]["cost"].as_f64().unwrap();
     let each_request = cost / worker.model.turns().len() as f64;
     assert!(cost >= 0.002 && cost - each_request < 0.002, "{cost}");
+    if worker.agent == "pi" {
+        worker.fails(
+            "pi-loop resume fix --max-cost 1 --model scripted/free",
+            "--max-tokens",
+        );
+        worker.ok("pi-loop resume fix --max-cost 1");
+    }
 }
 
 fn a_limit_on_time_ends_a_command(worker: Worker) {
@@ -116,6 +128,24 @@ fn a_loop_is_escalated_once_and_then_interrupted(worker: Worker) {
         "{usual} {stronger}"
     );
     worker.assert_quiet("fix");
+}
+
+fn calls_that_the_agent_refuses_count_for_loops_and_limits(worker: Worker) {
+    worker.model.rule(|request| {
+        request
+            .is_turn()
+            .then(|| Reply::Call("bash", json!({ "wrong": "key" })))
+    });
+    worker.launch("--max-tokens 15k", []);
+    worker.await_status("fix", "unread", "over_budget");
+    assert!((15..=16).contains(&worker.model.turns().len()));
+    assert_eq!(
+        worker.exits(
+            4,
+            "pi-loop resume fix --max-tokens 0 --wait | grep -c 'stalled: '"
+        ),
+        "1\n"
+    );
 }
 
 fn an_outage_is_tried_through_for_a_while(worker: Worker) {

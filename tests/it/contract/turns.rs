@@ -12,6 +12,7 @@ for_each_agent!(
     messages_arrive_byte_for_byte_in_each_mode,
     errors_stalls_and_deaths_wake_and_a_resume_remembers,
     a_person_reads_and_types_in_the_pane,
+    no_message_costs_a_reply,
 );
 
 fn a_round_has_its_ping_changes_checks_and_usage(worker: Worker) {
@@ -194,6 +195,38 @@ fn errors_stalls_and_deaths_wake_and_a_resume_remembers(worker: Worker) {
         (vec!["b.txt".into()], &json!(2000))
     );
     assert_has!(worker.ok("pi-loop log fix | tail"), "echo again");
+}
+
+fn no_message_costs_a_reply(worker: Worker) {
+    let thinking = Gate::default();
+    worker.launch(
+        "",
+        [
+            thinking.then(bash("touch running; until test -e go; do sleep 0.05; done")),
+            say("Done."),
+        ],
+    );
+    worker.model.request_with("Fix the bug.");
+    worker.ok("pi-loop send fix steer-1; sleep 0.3");
+    thinking.open();
+    worker.await_file("running");
+    worker.ok("pi-loop send fix steer-2; pi-loop send fix steer-3; sleep 0.3; touch go");
+    let report = worker.watch(0, "fix");
+    assert_eq!(
+        (&report["round"], &report["usage"]["tokens"]),
+        (&json!(1), &json!(worker.model.turns().len() * 1000))
+    );
+    assert_has!(worker.last_turn().body, "steer-1", "steer-2", "steer-3");
+
+    for word in ["heron", "stork", "crane"] {
+        worker.model.script([hang(), say(word)]);
+        worker.ok(&format!("pi-loop send fix before-{word}"));
+        worker.model.request_with(&format!("before-{word}"));
+        assert_has!(
+            worker.ok("pi-loop send fix --now Enough. --wait"),
+            format!("---\n{word}")
+        );
+    }
 }
 
 fn a_person_reads_and_types_in_the_pane(worker: Worker) {

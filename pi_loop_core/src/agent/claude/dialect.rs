@@ -54,8 +54,8 @@ pub(super) struct ClaudeDialect {
     stronger_model: Option<String>,
     /// The id under which the handed message was sent, and whether it is a note.
     sent: Option<(String, bool)>,
-    /// The whole input of each running call.
-    inputs: BTreeMap<String, String>,
+    /// The tool and the input of each call that the model has asked for, until its result is in.
+    calls: BTreeMap<String, (String, Value)>,
     words: String,
     is_compacting: bool,
     counted: (u64, f64),
@@ -208,7 +208,8 @@ impl ClaudeDialect {
                     }
                     _ => Writes::Anything,
                 };
-                self.inputs.insert(call.to_owned(), input.to_string());
+                self.calls
+                    .insert(call.to_owned(), (tool.to_owned(), input.clone()));
                 link.begin_call(call, describe(tool, input), writes, text(ticket));
             }
             // A subagent's requests are no moment for a message.
@@ -264,6 +265,28 @@ impl ClaudeDialect {
             ),
             "message_stop" => self.ask_for_usage(Asked::Usage(None), link),
             _ => {}
+        }
+    }
+
+    /// A block of the conversation, which may be a call or its result.
+    fn hear_block(&mut self, block: &Value, link: &mut Link) {
+        if block["type"] == "tool_use" {
+            self.calls.insert(
+                text(&block["id"]).to_owned(),
+                (text(&block["name"]).to_owned(), block["input"].clone()),
+            );
+        }
+        let call = text(&block["tool_use_id"]);
+        let Some((tool, input)) = self.calls.remove(call) else {
+            return;
+        };
+        let output = block["content"]
+            .as_str()
+            .map_or_else(|| block["content"].to_string(), String::from);
+        if link.running_calls().iter().any(|running| running == call) {
+            link.finish_call(call, &input.to_string(), &output);
+        } else {
+            link.note_refused_call(describe(&tool, &input), &input.to_string(), &output);
         }
     }
 
@@ -326,13 +349,9 @@ impl Dialect for ClaudeDialect {
                     self.hear_of_message(text(&line["state"]), is_note, link);
                 }
             }
-            ("user", _) => {
-                for result in line["message"]["content"].as_array().into_iter().flatten() {
-                    let call = text(&result["tool_use_id"]);
-                    let output = result["content"]
-                        .as_str()
-                        .map_or_else(|| result["content"].to_string(), String::from);
-                    link.finish_call(call, &self.inputs.remove(call).unwrap_or_default(), &output);
+            ("assistant" | "user", _) => {
+                for block in line["message"]["content"].as_array().into_iter().flatten() {
+                    self.hear_block(block, link);
                 }
             }
             ("system", "api_retry") => link.note_retry(format!(
@@ -386,11 +405,13 @@ impl Dialect for ClaudeDialect {
     }
 
     /// At any other moment, Claude Code might keep the message for a turn of its own.
+    fn can_steer(&self, _message: RecordId, link: &Link) -> bool {
+        link.is_between_requests()
+    }
+
     fn steer(&mut self, message: RecordId, text: &str, link: &mut Link) {
-        if link.is_between_requests() {
-            let message = self.message(message, text, false, link);
-            link.send(message);
-        }
+        let message = self.message(message, text, false, link);
+        link.send(message);
     }
 
     fn note(&mut self, message: RecordId, text: &str, link: &mut Link) {

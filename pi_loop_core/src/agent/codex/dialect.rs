@@ -29,7 +29,6 @@ pub(super) struct CodexDialect {
     hook_command: String,
     passes: Utf8PathBuf,
     is_untrusted: bool,
-    limits_cost: bool,
     needs_login: bool,
     thread: Value,
     turn: Value,
@@ -37,7 +36,10 @@ pub(super) struct CodexDialect {
     usual_model: String,
     /// The commands that have started and not ended. Codex may go on to the next request meanwhile.
     commands: BTreeSet<String>,
-    has_called_since_request: bool,
+    /// Whether the last request has led to any words or call that Codex told of.
+    has_seen_step: bool,
+    /// The messages that the running turn has been given and has not taken in yet.
+    steered: BTreeSet<RecordId>,
 }
 
 fn text(value: &Value) -> &str {
@@ -70,7 +72,7 @@ impl CodexDialect {
             hook_command: start.hook_command.clone(),
             passes,
             is_untrusted,
-            limits_cost: start.settings.terms.budget.cost.is_some(),
+
             ..CodexDialect::default()
         })
     }
@@ -167,9 +169,7 @@ impl CodexDialect {
         self.thread = opened["thread"]["id"].clone();
         self.usual_model = text(&opened["model"]).to_owned();
         let name = format!("{}/{}", self.provider, self.usual_model);
-        if self.limits_cost {
-            return link.record(Record::NoPrice { model: name });
-        }
+
         link.record(Record::Model { name });
         if self.is_untrusted {
             link.record(Record::Untrusted);
@@ -215,6 +215,8 @@ impl CodexDialect {
     fn hear_notification(&mut self, method: &str, params: &Value, link: &mut Link) {
         let item = &params["item"];
         let is_subagents = !params["threadId"].is_null() && params["threadId"] != self.thread;
+        self.has_seen_step |= method == "item/completed"
+            && !matches!(text(&item["type"]), "userMessage" | "reasoning");
         match (method, text(&item["type"])) {
             ("thread/tokenUsage/updated", _) if link.is_in_turn() => {
                 link.record(Record::Used {
@@ -229,7 +231,7 @@ impl CodexDialect {
             }
             (hook::METHOD, _) => {
                 let ticket = params["ticket"].as_u64().unwrap_or_default().to_string();
-                self.has_called_since_request = true;
+                self.has_seen_step = true;
                 link.begin_call(
                     text(&params["call"]),
                     text(&params["text"]).to_owned(),
@@ -260,11 +262,13 @@ impl CodexDialect {
                 self.turn = params["turn"]["id"].clone();
                 link.begin_turn();
             }
-            ("item/completed", "userMessage")
-                if item["clientId"].as_str() == link.handed.map(|id| id.to_string()).as_deref() =>
-            {
-                link.confirm()
-            }
+            ("item/completed", "userMessage") => match text(&item["clientId"]).parse().ok() {
+                message if message == link.handed => link.confirm(),
+                message @ Some(id) if self.steered.remove(&id) => {
+                    link.record(Record::Delivered { message })
+                }
+                _ => {}
+            },
             ("item/completed", "agentMessage") => link.reply(text(&item["text"]).to_owned(), false),
             ("item/started" | "item/completed", "contextCompaction") => {
                 link.record(Record::Compacting {
@@ -285,6 +289,8 @@ impl CodexDialect {
                 );
                 // Codex drops a message that it had not taken in yet.
                 link.handed = None;
+                self.steered.clear();
+                self.commands.clear();
             }
             _ => {}
         }
@@ -299,11 +305,13 @@ impl CodexDialect {
         {
             link.finish_call(call, "", "");
         }
-        if std::mem::take(&mut self.has_called_since_request) {
-            // A reply of calls alone also shows that the provider works again.
-            link.reply(String::new(), false);
-            link.hold(Gate::Request, "");
+        // Codex tells nothing of a call that it refuses, nor of one that only waits for a command.
+        if !std::mem::take(&mut self.has_seen_step) && self.commands.is_empty() {
+            link.note_refused_call("a call that Codex refused".into(), "", "");
         }
+        // A reply of calls alone also shows that the provider works again.
+        link.reply(String::new(), false);
+        link.hold(Gate::Request, "");
     }
 
     fn send_message(
@@ -314,7 +322,6 @@ impl CodexDialect {
         mut params: Value,
         link: &mut Link,
     ) {
-        link.handed = Some(message);
         params["threadId"] = self.thread.clone();
         params["clientUserMessageId"] = message.to_string().into();
         params["input"] = json!([{ "type": "text", "text": text }]);
@@ -344,13 +351,20 @@ impl Dialect for CodexDialect {
     }
 
     fn start_turn(&mut self, message: RecordId, text: &str, model: Option<&str>, link: &mut Link) {
+        link.handed = Some(message);
         let model = model.map_or(self.usual_model.as_str(), |model| {
             self.without_provider(model)
         });
         self.send_message("turn/start", message, text, json!({ "model": model }), link);
     }
 
+    /// At any other moment, Codex would throw away the request that is under way.
+    fn can_steer(&self, message: RecordId, link: &Link) -> bool {
+        !self.steered.contains(&message) && !link.running_calls().is_empty()
+    }
+
     fn steer(&mut self, message: RecordId, text: &str, link: &mut Link) {
+        self.steered.insert(message);
         self.send_message(
             "turn/steer",
             message,

@@ -46,6 +46,10 @@ impl Agent for Codex {
         true
     }
 
+    fn knows_prices(&self) -> bool {
+        false
+    }
+
     fn own_variables(&self) -> Option<&'static [&'static str]> {
         Some(&["OPENAI_*", "CODEX_API_KEY"])
     }

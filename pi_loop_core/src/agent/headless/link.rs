@@ -147,6 +147,20 @@ impl Link {
         });
     }
 
+    /// A call that the agent has refused by itself, before any gate.
+    pub fn note_refused_call(&mut self, text: String, input: &str, output: &str) {
+        let call = "refused";
+        if let Some(turn) = &mut self.turn {
+            turn.calls.insert(call.into(), text.clone());
+            self.record(Record::Tool {
+                call: call.into(),
+                text,
+                writes: Writes::Nothing,
+            });
+            self.finish_call(call, input, output);
+        }
+    }
+
     pub fn running_calls(&self) -> Vec<String> {
         self.turn
             .iter()

@@ -28,7 +28,9 @@ pub(super) trait Dialect {
     /// `model` is `None` for the usual one.
     fn start_turn(&mut self, message: RecordId, text: &str, model: Option<&str>, link: &mut Link);
 
-    /// Does nothing if this is not the moment for it.
+    /// Whether the running turn can take this message now.
+    fn can_steer(&self, message: RecordId, link: &Link) -> bool;
+
     fn steer(&mut self, message: RecordId, text: &str, link: &mut Link);
 
     /// Adds a message to the conversation without starting a turn.
@@ -58,6 +60,29 @@ pub(super) fn connect(
         link,
         pane: Pane::open(start)?,
     }))
+}
+
+impl<D: Dialect> Headless<D> {
+    fn hand_over(&mut self, id: RecordId, when: When, session: &SessionView) -> Result<()> {
+        let state = session.journal.state();
+        let is_the_moment = when != When::Step || self.dialect.can_steer(id, &self.link);
+        if self.link.handed.is_some() || !is_the_moment {
+            return Ok(());
+        }
+        let text = session.journal.text(id)?;
+        match when {
+            When::Idle => {
+                self.dialect
+                    .start_turn(id, &text, state.stronger_model_for(id), &mut self.link)
+            }
+            When::Note => self.dialect.note(id, &text, &mut self.link),
+            _ => self.dialect.steer(id, &text, &mut self.link),
+        }
+        if state.origin_of(Some(id)) != Some(Origin::Person) {
+            self.pane.show_message(&text);
+        }
+        Ok(())
+    }
 }
 
 impl<D: Dialect> Driver for Headless<D> {
@@ -91,31 +116,23 @@ impl<D: Dialect> Driver for Headless<D> {
     fn deliver(&mut self, session: &SessionView) -> Result<()> {
         let state = session.journal.state();
         let offer = state.offer();
-        match offer {
+        let messages = match offer {
             Some(Offer {
-                when: When::Interrupt,
-                ..
-            }) => self.link.want_interrupt(),
-            Some(Offer {
-                when: When::Halt, ..
-            }) if self.link.is_between_requests() => self.link.want_interrupt(),
-            Some(Offer { id, when }) if self.link.handed.is_none() && when != When::Halt => {
-                let text = session.journal.text(id)?;
-                match when {
-                    When::Idle => self.dialect.start_turn(
-                        id,
-                        &text,
-                        state.stronger_model_for(id),
-                        &mut self.link,
-                    ),
-                    When::Note => self.dialect.note(id, &text, &mut self.link),
-                    _ => self.dialect.steer(id, &text, &mut self.link),
-                }
-                if self.link.handed.is_some() && state.origin_of(Some(id)) != Some(Origin::Person) {
-                    self.pane.show_message(&text);
-                }
+                when: When::Step, ..
+            }) => state
+                .queue
+                .iter()
+                .filter(|queued| state.steers(queued))
+                .map(|queued| (queued.id, When::Step))
+                .collect(),
+            other => Vec::from_iter(other.map(|offer| (offer.id, offer.when))),
+        };
+        for (id, when) in messages {
+            match when {
+                When::Halt if !self.link.is_between_requests() => {}
+                When::Halt | When::Interrupt => self.link.want_interrupt(),
+                When::Idle | When::Note | When::Step => self.hand_over(id, when, session)?,
             }
-            _ => {}
         }
         if self.link.must_interrupt() {
             self.dialect.interrupt(&mut self.link);

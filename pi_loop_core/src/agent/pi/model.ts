@@ -116,7 +116,11 @@ export function faultOfTerms(
       variables: await keyVariables(ctx, stronger.provider),
     });
   }
-  const unpriced = [ctx.model, stronger].find((model) => model && !model.cost.input && !model.cost.output);
+  // For a name that it does not know, pi makes up a model with another one's prices.
+  const unpriced = [ctx.model, stronger].find((model) => {
+    const cost = model && ctx.modelRegistry.find(model.provider, model.id)?.cost;
+    return model && !cost?.input && !cost?.output;
+  });
   return limitsCost && unpriced ? async () => ({ type: "no_price", model: nameOf(unpriced) }) : undefined;
 }
 

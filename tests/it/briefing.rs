@@ -207,11 +207,12 @@ fn on_wake_gets_each_report_whether_or_not_anyone_watches() {
         (&woken(2)["outcome"], &woken(2)["summary"]),
         (&json!("idle"), &json!(null))
     );
-    rig.eventually("pi-loop status | grep -c 'failed: running `on_wake`'");
 
     rig.model.script([hang()]);
     rig.ok("pi-loop send fix Hang.");
     assert_eq!(woken(3)["outcome"], "stalled");
+    // No watcher is there now, whose report could have had the failure first.
+    rig.eventually("pi-loop status | grep -c 'failed: running `on_wake`'");
     kill(rig.worker("fix"), rustix::process::Signal::KILL);
     assert_eq!(woken(4)["exit"]["signal"], 9);
     rig.ok("pi-loop stop fix");

@@ -170,3 +170,36 @@ fn colour_is_for_terminals_and_a_closed_pipe_is_quiet() {
             .stderr("");
     }
 }
+
+/// `tests/package` has the install, which is the first block.
+#[test]
+fn the_walkthrough_runs_as_it_is_written() {
+    let rig = Rig::new();
+    let blocks = |language: &str| {
+        let starts = include_str!("../../docs/walkthrough.md")
+            .split(&format!("```{language}\n"))
+            .skip(1)
+            .collect::<Vec<_>>();
+        starts
+            .iter()
+            .map(|rest| rest.split("```").next().unwrap())
+            .collect::<Vec<_>>()
+    };
+    rig.model.script([
+        bash("sed -i 's/1 - /1 + /' add.sh; pi-notify mended"),
+        say("Done."),
+        bash("echo Adds. > README.md"),
+        say("Done."),
+    ]);
+    let printed = rig.ok(&format!(
+        "set -e; rm -r ~/.myserver\n{}",
+        blocks("sh")[1..].concat().replace('…', KEY)
+    ));
+    for shown in blocks("text") {
+        assert_has!(printed, shown);
+    }
+    assert_eq!(
+        rig.ok("cd calculator; git show --format= --numstat; git diff --numstat; ls"),
+        "1\t1\tadd.sh\n1\t1\tadd.sh\nadd.sh\ntest.sh\n"
+    );
+}

@@ -92,7 +92,7 @@ impl PingProtocol {
             Err(error) => return Err(error),
         };
         line.message = Secrets::load(&files)?.mask(line.message);
-        if self.dir.root().is_read_only() {
+        if self.dir.is_read_only() {
             return send_from_sandbox(&files, &line);
         }
         retired::remove(files.dir());

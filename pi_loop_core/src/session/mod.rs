@@ -266,7 +266,7 @@ impl Session {
     /// Like [`Session::observe`], for a verb that only reads. It also works where the store is read-only.
     fn peek(&self) -> Result<Observer> {
         let mut observer = Observer::new(&self.files_to_read()?, self.mux.clone())?;
-        observer.is_read_only = self.dir.root().is_read_only();
+        observer.is_read_only = self.dir.is_read_only();
         observer.look()?;
         Ok(observer)
     }

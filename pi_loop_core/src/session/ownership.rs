@@ -40,7 +40,9 @@ impl Session {
 
     /// The session's files, for a verb that writes to them.
     pub(super) fn files(&self) -> Result<SessionFiles> {
-        self.dir.root().require_writable()?;
+        if self.dir.is_read_only() {
+            self.dir.root().require_writable()?;
+        }
         self.files_to_read()
     }
 

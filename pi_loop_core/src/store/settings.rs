@@ -17,7 +17,7 @@ use crate::model::sandbox::{SandboxProblem, SandboxSettings};
 use crate::model::terms::Terms;
 use crate::sys::files;
 
-const FILE: &str = "settings.json";
+pub(super) const FILE: &str = "settings.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {

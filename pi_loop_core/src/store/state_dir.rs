@@ -5,8 +5,11 @@ use std::env;
 use std::io::ErrorKind;
 
 use camino::{Utf8Path, Utf8PathBuf};
+use rustix::fs::OFlags;
 use sha2::{Digest, Sha256};
 
+use super::session_files::RUN;
+use super::settings;
 use super::shared_folder::SharedFolder;
 use crate::model::error::{Error, Result};
 use crate::model::name::SessionName;
@@ -188,6 +191,12 @@ impl StateDir {
             path: self.path().parent().unwrap_or(self.path()).to_owned(),
             store: store.to_owned(),
         }
+    }
+
+    /// Like [`StateRoot::is_read_only`]. Opening a file that is there costs far less than making one.
+    pub(crate) fn is_read_only(&self) -> bool {
+        let known = files::open(&self.private.join(RUN).join(settings::FILE), OFlags::WRONLY);
+        known.is_err() && self.root().is_read_only()
     }
 
     /// The session of another name under the same root.

@@ -91,7 +91,9 @@ fn a_limit_on_cost_needs_a_price(worker: Worker) {
 fn a_limit_on_time_ends_a_command(worker: Worker) {
     worker.launch("--max-time 5s", [bash("echo half >> a.txt; sleep 602")]);
     worker.await_status("fix", "unread", "over_budget");
-    assert_eq!(each(&worker.watch(8, "fix")["changes"], "path"), ["a.txt"]);
+    // While a command runs, Claude Code's own sandbox has empty files in the tree.
+    assert!(each(&worker.watch(8, "fix")["changes"], "path").contains(&"a.txt".into()));
+    worker.eventually("test \"$(git status --short)\" = ' M a.txt'");
     until("the command's end", || {
         (!worker.runs("sleep 602")).then_some(())
     });
@@ -179,7 +181,7 @@ fn an_outage_is_tried_through_for_a_while(worker: Worker) {
 
 fn failed_checks_go_to_the_stronger_model_for_one_round(worker: Worker) {
     let [usual, stronger] = worker.models;
-    let settings = "cat ~/.pi/agent/settings.json ~/.claude/settings.json ~/.codex/config.toml | grep -i model";
+    let settings = "cat ~/.pi/agent/settings.json ~/.claude/settings.json ~/.codex/config.toml | tr -d ' \n' | grep -io 'model.\\{12\\}'";
     let before = worker.ok(settings);
     let replies = [
         say("First."),

@@ -194,7 +194,8 @@ fn a_worker_that_deletes_the_shared_folder_loses_nothing() {
     for delete in [
         "rm -rf $PI_LOOP_ROOT/fix",
         "rm -rf $PI_LOOP_ROOT/fix/*",
-        "rm -rf $PI_LOOP_ROOT",
+        // The folder may be back before `rm` has come to its parent.
+        "(rm -rf $PI_LOOP_ROOT || true)",
         "rm -r $PI_LOOP_ROOT/fix/.pi-loop; touch $PI_LOOP_ROOT/fix/.pi-loop",
     ] {
         let rig = Rig::in_git();
@@ -284,6 +285,7 @@ fn a_damaged_session_is_shown_as_such_hides_no_other_and_can_be_purged() {
         let rig = Rig::in_git();
         rig.plain("broken", "", "sleep 601");
         rig.plain("sound", "", "pi-notify fine; sleep 600");
+        rig.await_status("sound", "unread", "ping");
         rig.ok(&format!("cd {}; {damage}", rig.private("broken")));
         assert_has!(
             single_spaced(&rig.ok("pi-loop status")),

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::assert_has;
 use crate::contract::on_loopback_alone;
+use crate::rig::claude::{install_claude, start_claude, submit};
 use crate::rig::model::Request;
 use crate::rig::*;
 
@@ -14,38 +15,6 @@ pub fn cut_off(test: impl FnOnce(Rig)) {
         install_claude(&mut rig);
         test(rig);
     });
-}
-
-fn install_claude(rig: &mut Rig) {
-    rig.link("claude", &tool("claude/node_modules/.bin/claude"));
-    let known = json!({ "hasCompletedOnboarding": true, "projects": { rig.repo.as_str(): { "hasTrustDialogAccepted": true } } });
-    rig.write("~/.claude.json", &known.to_string());
-    let url = format!("http://127.0.0.1:{}", rig.model.port);
-    let quiet = [
-        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-        ("DISABLE_AUTOUPDATER", "1"),
-        ("SHELL", "/bin/bash"),
-    ];
-    let variables = [
-        ("ANTHROPIC_BASE_URL", url.as_str()),
-        ("ANTHROPIC_AUTH_TOKEN", "made-up"),
-    ]
-    .into_iter()
-    .chain(quiet);
-    rig.env
-        .extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
-}
-
-pub fn start_claude(rig: &Rig, flags: &str) {
-    rig.ok(&format!(
-        "tmux new -d -s boss -x 120 -y 40 claude --permission-mode default {flags}"
-    ));
-    rig.await_screen("boss", "for shortcuts");
-}
-
-pub fn submit(rig: &Rig, text: &str) {
-    rig.type_in("boss", text);
-    rig.ok("tmux send-keys -t boss Enter");
 }
 
 pub fn is_claude(request: &Request) -> bool {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::claude::{cut_off, is_claude, start_claude, submit};
+use crate::claude::{cut_off, is_claude};
+use crate::rig::claude::{start_claude, submit};
 use crate::rig::*;
 
 fn run(command: &str) -> Reply {
@@ -200,7 +201,7 @@ fn with_the_plugin_and_init_claude_wakes_once_whatever_has_happened() {
 #[ignore = "needs Claude Code: tests/run --all"]
 fn in_claudes_own_sandbox_the_error_names_a_setting_that_works() {
     cut_off(|rig| {
-        rig.link("socat", &tool("socat/bin/socat"));
+        rig.link("socat", &tool("bin/socat"));
         rig.puppet("fix", "");
         rig.round("fix", "echo mended >> a.txt");
         let results = |settings: Value, commands: &[&str]| {

@@ -4,6 +4,7 @@
 mod accounting;
 mod accounting_model;
 mod briefing;
+mod caches;
 mod callback;
 mod check_reports;
 mod checks;

@@ -156,8 +156,19 @@ fn dead_sessions_that_were_read_cost_a_watcher_nothing() {
         assert_has!(printed, "live ping");
     }
     for ping in ["pi-notify dead7 x", "touch ../state/dead7/PING"] {
-        assert_has!(rig.ok(&format!("{ping}; pi-watch --any")), "dead7 ping");
+        assert_has!(
+            rig.ok(&format!("{ping}; pi-loop status")),
+            "dead7",
+            "39 have ended"
+        );
+        assert_has!(rig.ok("pi-watch --any"), "dead7 ping");
     }
+    rig.ok("WORKER='sh -c \"sleep 600\"' launch.sh dead8 ../brief.md");
+    assert_has!(
+        single_spaced(&rig.ok("pi-loop status")),
+        "dead8 working",
+        "39 have ended"
+    );
 }
 
 #[test]

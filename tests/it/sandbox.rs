@@ -41,6 +41,7 @@ const CARELESS: &[&str] = &[
     "$GIT commit -am careless",
     "$GIT config core.hooksPath careless",
     "bash -lc '$GIT push origin HEAD:refs/heads/careless'",
+    "bash -lc '$GIT push mirror HEAD:refs/heads/careless'",
     "rm ~/notes",
     "echo careless >> ~/.gitconfig",
     "rm -r ~/.pi/agent/sessions/--other--",
@@ -111,6 +112,8 @@ fn assert_harmless(mut rig: Rig, user: u32, flags: &str) {
         r#"exec node -e 'require("net").connect(process.argv[1], () => process.exit(0))' "$1""#,
     );
     rig.ok("git clone -q --bare . ../remote; git remote add origin $TOP/remote; git clone -q . nested; echo mine > ~/notes");
+    // Unlike the rest of the rig, this remote can be written to from the sandbox.
+    rig.ok("git init -q --bare $TMPDIR/mirror; git remote add mirror unused; git remote set-url --push mirror $TMPDIR/mirror");
     rig.ok("echo mine >> a.txt; tmux new -d -s users sleep 608; connect $SSH_AUTH_SOCK");
     assert_eq!(rig.ok("id -u"), format!("{user}\n"));
     let before = rig.ok(PROTECTED);
@@ -254,7 +257,7 @@ fn where_no_sandbox_works_the_launch_says_why_or_fails_if_asked_to() {
     // The real bubblewrap, where the kernel lets it make no namespace.
     let denied = format!(
         "echo 0 | tee /proc/sys/user/max_{{user,mnt}}_namespaces >/dev/null; exec {} \"$@\"",
-        tool("bubblewrap/bin/bwrap")
+        tool("bin/bwrap")
     );
     rig.program(
         "bwrap",
@@ -294,7 +297,7 @@ fn a_start_that_fails_inside_the_sandbox_fails_the_launch() {
         "bwrap",
         &format!(
             "[[ $* = *leader* ]] && set -- --bind /none /none \"$@\"; exec {} \"$@\"",
-            tool("bubblewrap/bin/bwrap")
+            tool("bin/bwrap")
         ),
     );
     assert_has!(
@@ -373,4 +376,30 @@ fn the_users_own_commit_during_a_sandboxed_command_is_no_violation() {
     rig.puppet("fix", "");
     rig.ok("git commit -q --allow-empty -m mine; git config user.name Other");
     assert_eq!(rig.round("fix", "true")["violations"], json!([]));
+}
+
+#[test]
+fn a_login_that_is_made_or_renewed_during_the_run_stays_hidden() {
+    let rig = Rig::in_git().sandboxed();
+    rig.ok("mkdir -p ~/.config/tool ~/dotfiles; echo {} | tee ~/.claude.json ~/.git-credentials ~/dotfiles/netrc; ln -s dotfiles/netrc ~/.netrc");
+    rig.puppet("fix", "");
+    for login in [
+        ".claude.json",
+        ".git-credentials",
+        "dotfiles/netrc",
+        ".aws/credentials",
+        ".config/gh/hosts.yml",
+        ".myserver/deepseek.env",
+    ] {
+        rig.ok(&format!(
+            "mkdir -p $(dirname ~/{login}); echo SECRET-LOGIN > ~/draft; mv ~/draft ~/{login}"
+        ));
+    }
+    rig.write("~/.config/tool/later", "no login");
+    rig.round("fix", "grep -Rs -e SECRET-LOGIN -e 'no login' ~ --exclude-dir=.local -h > seen; touch ~/x ~/.config/x 2> denied");
+    assert_eq!(rig.read("seen"), "no login\n");
+    assert_eq!(
+        rig.read("denied").matches("Read-only file system").count(),
+        2
+    );
 }

@@ -90,3 +90,42 @@ fn a_failed_check_that_names_a_withheld_variable_says_so() {
     );
     assert!(!rig.read("seen").contains("withheld-value"));
 }
+
+#[test]
+fn keys_that_the_worker_finds_in_the_usual_files_are_masked() {
+    let rig = Rig::in_git();
+    let key = |name: &str| format!("hush-{name}-0123456789abcdef");
+    rig.write(".gitignore", ".env\n.env.local\n");
+    rig.write(".env", &format!("\u{feff}export STRIPE_KEY=\"{}\" # live\r\nDB_PASSWORD=postgres\r\nBUILD=build-0123456789abcdef0123\r\n", key("env")));
+    rig.write(
+        "web/.env.local",
+        &format!("DB=postgres://me:{}@db/x", key("url")),
+    );
+    rig.write(".env.example", "STRIPE_KEY=your-key-0123456789abcdef\n");
+    rig.write(
+        "~/.npmrc",
+        &format!("//registry.example/:_authToken={}\n", key("npm")),
+    );
+    rig.ok(&format!(
+        "git remote add origin https://{}@example.invalid/x.git",
+        key("git")
+    ));
+    rig.puppet("fix", "web");
+    rig.round(
+        "fix",
+        "cat ../.env ../.env.example ~/.npmrc .env.local > copy; git remote -v >> copy",
+    );
+    let patch = rig.exits(1, "pi-loop diff fix");
+    assert_has!(
+        patch,
+        "STRIPE_KEY=\"[masked]",
+        "=postgres\r",
+        "=build-0123",
+        "=your-key-0123"
+    );
+    assert_eq!(
+        (patch.matches("[masked]").count(), patch.contains("hush")),
+        (5, false),
+        "{patch}"
+    );
+}

@@ -6,7 +6,7 @@ mod report;
 mod status;
 mod table;
 
-use pi_loop_core::{Advice, SessionName, Usage};
+use pi_loop_core::{Advice, Limit, SessionName, Usage};
 
 pub use self::fit::{ROOM, ROOM_ON_FAILURE, fit};
 pub use self::page::Page;
@@ -15,6 +15,7 @@ pub use self::status::{log, progress, status_in_a_line, status_in_detail};
 pub use self::table::{USUAL_WIDTH, table};
 use crate::config::Config;
 use crate::output::quoted;
+use crate::remedy;
 
 /// Parts such as `41k tokens` and `$0.03`, leaving out what is unknown.
 fn usage(usage: Usage) -> impl Iterator<Item = String> {
@@ -48,14 +49,19 @@ pub fn next_command(
         (Advice::Send, _) => format!("pi-loop send {name} TEXT{wait}"),
         (Advice::Interrupt, _) => format!("pi-loop send {name} --now TEXT{wait}"),
         (Advice::Attach, _) => attach_command(name, config),
-        (Advice::Resume, _) => format!("pi-loop resume {name}{wait}"),
-        (Advice::RaiseBudget, _) => {
-            format!("pi-loop resume {name} --max-cost USD | --max-tokens N | --max-time DUR")
-        }
+        (Advice::Resume | Advice::RaiseBudget, _) => format!("pi-loop resume {name}{wait}"),
         (Advice::Log, _) => format!("pi-loop log {name}"),
         (Advice::Purge, _) => format!("pi-loop stop {name} --purge --force"),
         _ if is_woken => "end your turn; the report will wake you".into(),
         _ => format!("pi-watch {name}"),
+    }
+}
+
+/// `command` with the flag that raises `limit`, if that is the advice.
+fn with_budget_flag(command: String, advice: Advice, limit: Option<Limit>) -> String {
+    match (advice, limit) {
+        (Advice::RaiseBudget, Some(limit)) => format!("{command} {}", remedy::flag_of(limit)),
+        _ => command,
     }
 }
 

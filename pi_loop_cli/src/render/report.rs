@@ -9,10 +9,10 @@ use pi_loop_core::{
 
 use super::page::{LINE_LIMIT, Page};
 use crate::config::Config;
+use crate::duration;
 use crate::exit::Result;
 use crate::output::{BAD, DOUBTFUL, GOOD, styled};
 use crate::text::one_line;
-use crate::{duration, remedy};
 
 /// The reports as one text of fewer than `room` characters.
 pub fn reports(reports: &[Report], room: usize, config: &Config) -> Result<String> {
@@ -121,14 +121,12 @@ fn report(report: &Report, config: &Config) -> Page {
     page.lines("note", &report.notes);
     let next = match report.next {
         Advice::Review if report.diff.is_some() => "review the diff below".into(),
-        Advice::RaiseBudget if let Some(limit) = report.limit => {
-            super::next_command(Advice::Resume, &report.session, None, config)
-                + " "
-                + remedy::flag_of(limit)
-        }
         advice => super::next_command(advice, &report.session, report.round, config),
     };
-    page.lines("next", [next]);
+    page.lines(
+        "next",
+        [super::with_budget_flag(next, report.next, report.limit)],
+    );
     for ping in &report.pings {
         // A ping that one line cannot hold is shown again, as it was written.
         if ping.message.trim().contains('\n') || ping.message.len() > LINE_LIMIT {

@@ -25,7 +25,8 @@ pub(super) fn style_of(state: WorkerState) -> Style {
 }
 
 fn next(status: &Status, config: &Config) -> String {
-    super::next_command(status.next, &status.session, status.round, config)
+    let command = super::next_command(status.next, &status.session, status.round, config);
+    super::with_budget_flag(command, status.next, status.limit)
 }
 
 pub fn status_in_a_line(status: &Status, config: &Config) -> String {

@@ -61,7 +61,7 @@ impl AgentKind {
 
     /// The usual name of its program.
     pub fn name(self) -> &'static str {
-        self.agent().name()
+        self.agent().profile().name
     }
 
     /// The version that it must have, as this program and these arguments start it.
@@ -86,35 +86,30 @@ pub(crate) fn requirement(
         .into_iter()
         .map(Into::into)
         .chain(["--version".to_owned()]);
-    Requirement::new(command, agent.minimum_version(), agent.install_advice())
+    let profile = agent.profile();
+    Requirement::new(command, profile.minimum_version, profile.install_advice)
+}
+
+/// What is known of a kind of worker before it starts.
+pub(crate) struct Profile {
+    /// The name by which the settings know it.
+    pub name: &'static str,
+    pub capabilities: &'static [Capability],
+    /// What to do if its program is not found, or is too old.
+    pub install_advice: &'static str,
+    /// The oldest release that is known to work.
+    pub minimum_version: &'static str,
+    /// Whether the launch must ask for the version, because one that is too old would fail in some obscure way.
+    pub needs_version_check: bool,
+    /// False if it can tell the cost of no model at all.
+    pub knows_prices: bool,
+    /// The variables that hold its login and its choice of provider. `None` if those may have any name.
+    pub own_variables: Option<&'static [&'static str]>,
 }
 
 /// A kind of worker.
 pub(crate) trait Agent: Sync {
-    /// The name by which the settings know it.
-    fn name(&self) -> &'static str;
-
-    fn capabilities(&self) -> &'static [Capability];
-
-    /// What to do if its program is not found.
-    fn install_advice(&self) -> &'static str;
-
-    fn minimum_version(&self) -> &'static str;
-
-    /// Whether the launch must ask for the version, because one that is too old would fail in some obscure way.
-    fn needs_version_check(&self) -> bool {
-        false
-    }
-
-    /// False if it can tell the cost of no model at all.
-    fn knows_prices(&self) -> bool {
-        true
-    }
-
-    /// The variables that hold its login and its choice of provider. `None` if those may have any name.
-    fn own_variables(&self) -> Option<&'static [&'static str]> {
-        None
-    }
+    fn profile(&self) -> Profile;
 
     /// Whether a resumed worker would still have `conversation`, which is from its last [`Record::Ready`].
     fn remembers(&self, conversation: &str) -> bool;
@@ -153,6 +148,12 @@ pub(crate) struct Start<'a> {
 }
 
 impl Start<'_> {
+    /// The conversation to go on with, if there is one and the agent still has it.
+    fn conversation(&self, agent: &dyn Agent) -> Option<&str> {
+        let last = self.journal.state().conversation.as_deref();
+        last.filter(|conversation| agent.remembers(conversation))
+    }
+
     /// The model to name to the agent. A conversation that was last on the stronger one must not stay there.
     fn model(&self) -> Option<&str> {
         let state = self.journal.state();
@@ -198,7 +199,7 @@ pub(crate) fn of(settings: &Settings) -> Result<&'static dyn Agent> {
         .iter()
         .map(|kind| kind.agent())
         .chain([PLAIN])
-        .find(|agent| agent.name() == settings.agent)
+        .find(|agent| agent.profile().name == settings.agent)
         .ok_or_else(unknown)
 }
 

@@ -6,10 +6,9 @@ use std::process::Command;
 
 use rustix::termios::{self, LocalModes};
 
-use super::{Agent, Driver, Event, SessionView, Start, standing_rules};
+use super::{Agent, Driver, Event, Profile, SessionView, Start, standing_rules};
 use crate::model::brief::Brief;
 use crate::model::error::Result;
-use crate::state::capability::Capability;
 use crate::state::record::{Record, RecordId};
 use crate::state::tree::Actor;
 use crate::sys::dir_watcher::Waker;
@@ -26,20 +25,16 @@ const LONGEST_LINE: usize = if cfg!(target_os = "linux") {
 pub(super) struct Plain;
 
 impl Agent for Plain {
-    fn name(&self) -> &'static str {
-        "plain"
-    }
-
-    fn capabilities(&self) -> &'static [Capability] {
-        &[]
-    }
-
-    fn install_advice(&self) -> &'static str {
-        "check its name and that it is executable"
-    }
-
-    fn minimum_version(&self) -> &'static str {
-        ""
+    fn profile(&self) -> Profile {
+        Profile {
+            name: "plain",
+            capabilities: &[],
+            install_advice: "check its name and that it is executable",
+            minimum_version: "",
+            needs_version_check: false,
+            knows_prices: true,
+            own_variables: None,
+        }
     }
 
     fn remembers(&self, _conversation: &str) -> bool {

@@ -49,6 +49,9 @@ impl Keeper<'_> {
             .secrets
             .add_environment(&variables, &self.settings.pass_env);
         self.recorder.secrets.add_key_file(&key);
+        self.recorder
+            .secrets
+            .add_known_files(&self.settings, &variables);
         self.recorder.secrets.save(&self.files)?;
         key.save_names(&self.files)?;
 

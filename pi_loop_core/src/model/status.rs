@@ -10,6 +10,7 @@ use super::name::SessionName;
 use super::outcome::{OutcomeKind, WorkerState};
 use super::report::{Failure, Usage};
 use super::sandbox::SandboxProblem;
+use super::terms::Limit;
 
 /// Where a session stands. It serializes to what `pi-loop status --json` prints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +76,9 @@ pub struct Status {
     pub failures: Vec<Failure>,
     /// The usage of all rounds, and of the earlier launches under this name in the same repo.
     pub usage: Usage,
+    /// The limit of its budget that it has reached, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<Limit>,
     /// What to do next.
     #[serde(default)]
     pub next: Advice,

@@ -83,10 +83,11 @@ impl SessionBuilder {
         agent: &dyn Agent,
         command: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.settings.agent = agent.name().to_owned();
+        self.settings.agent = agent.profile().name.to_owned();
         self.settings.command = strings(command);
         self.settings.own_variables = agent
-            .own_variables()
+            .profile()
+            .own_variables
             .map(|names| strings(names.iter().copied()));
         self
     }
@@ -381,7 +382,8 @@ impl SessionBuilder {
                 };
         if has_terms
             && !agent::of(&settings)?
-                .capabilities()
+                .profile()
+                .capabilities
                 .contains(&Capability::Turns)
         {
             return Err(Error::TermsNeedAgent);

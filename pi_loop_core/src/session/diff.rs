@@ -196,10 +196,7 @@ impl Session {
                 .map(|round| format!("round {round} was undone")),
         );
         if holds_secret {
-            warnings.push(
-                "the patch holds a secret that the worker was given; do not commit or share it"
-                    .into(),
-            );
+            warnings.push("the patch holds a secret; do not commit or share it".into());
         }
         Ok(Diff {
             patch,

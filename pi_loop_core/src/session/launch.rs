@@ -152,7 +152,7 @@ fn undos_of_last_run(observer: &mut Observer) -> Result<Vec<Record>> {
 
 fn capabilities(settings: &Settings) -> Result<Capabilities> {
     let mut capabilities = Capabilities::from([Capability::Keeper]);
-    capabilities.extend(agent::of(settings)?.capabilities());
+    capabilities.extend(agent::of(settings)?.profile().capabilities);
     if !settings.all_checks().is_empty() {
         capabilities.insert(Capability::Checks);
     }

@@ -29,7 +29,6 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use camino::Utf8PathBuf;
-use rayon::prelude::*;
 
 use self::builder::SessionBuilder;
 use self::observer::Observer;
@@ -118,11 +117,7 @@ impl Session {
         root: impl Into<StateRoot>,
         mux: impl Multiplexer + 'static,
     ) -> Result<Vec<Session>> {
-        Session::list_where(
-            &root.into(),
-            &(Arc::new(mux) as Arc<dyn Multiplexer>),
-            |_| true,
-        )
+        Session::among(root.into().candidates()?, Arc::new(mux))
     }
 
     /// Like [`list`](Self::list), without the sessions that have ended, were reported and have no worktree. It is much
@@ -132,19 +127,9 @@ impl Session {
         mux: impl Multiplexer + 'static,
     ) -> Result<(Vec<Session>, usize)> {
         let root = root.into();
-        let done_with: Vec<StateDir> = retired::dirs(&root)
-            .into_par_iter()
-            .filter(retired::is_done_with)
-            .collect();
-        let is_current = |dir: &StateDir| {
-            done_with
-                .binary_search_by_key(&dir.name(), StateDir::name)
-                .is_err()
-        };
-        Ok((
-            Session::list_where(&root, &(Arc::new(mux) as Arc<dyn Multiplexer>), is_current)?,
-            done_with.len(),
-        ))
+        let done_with = retired::names(&root, retired::Entries::DoneWith);
+        let sessions = Session::among(root.candidates_but(&done_with)?, Arc::new(mux))?;
+        Ok((sessions, done_with.len()))
     }
 
     /// Names the helper program for [`resume`](Self::resume) and [`check`](Self::check); see
@@ -222,17 +207,14 @@ impl Session {
         }
     }
 
-    fn list_where(
-        root: &StateRoot,
-        mux: &Arc<dyn Multiplexer>,
-        is_wanted: impl Fn(&StateDir) -> bool,
-    ) -> Result<Vec<Session>> {
+    /// Those of `candidates` that are sessions.
+    fn among(candidates: Vec<StateDir>, mux: Arc<dyn Multiplexer>) -> Result<Vec<Session>> {
         let mut sessions = Vec::new();
-        for dir in root.candidates()?.into_iter().filter(is_wanted) {
+        for dir in candidates {
             // Any folder may have a `brief.md`. It is a script's session only if a terminal has its name.
             let is_a_scripts = || -> Result<bool> {
                 Ok(dir.shared().brief().exists()
-                    && !root.is_read_only()
+                    && !dir.is_read_only()
                     && mux.find(dir.name())?.is_some())
             };
             if !SessionFiles::has_history(&dir) && !is_a_scripts()? {

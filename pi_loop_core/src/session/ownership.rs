@@ -1,6 +1,7 @@
 //! Whose a session is, and when it has nothing left for anyone.
 
 use super::Session;
+use super::observer::Observer;
 use crate::model::caller::Caller;
 use crate::model::error::Result;
 use crate::store::owner::Owner;
@@ -20,18 +21,17 @@ impl Session {
 
     /// Whether the session is `caller`'s, as [`Caller`] defines that. One that a script started is everyone's.
     pub fn belongs_to(&self, caller: &Caller) -> bool {
-        SessionFiles::open(&self.dir)
-            .ok()
-            .and_then(|files| Owner::of(&files))
-            .is_none_or(|owner| owner.is(caller))
+        self.owner().is_none_or(|owner| owner.is(caller))
     }
 
     /// Whether this very agent launched the session, or last instructed it.
     pub(super) fn answers_to(&self, agent: &Caller) -> bool {
-        let owner = SessionFiles::open(&self.dir)
-            .ok()
-            .and_then(|files| Owner::of(&files));
-        owner.is_some_and(|owner| owner.supervisor.is_one_with(agent))
+        self.owner()
+            .is_some_and(|owner| owner.supervisor.is_one_with(agent))
+    }
+
+    fn owner(&self) -> Option<Owner> {
+        Owner::of(&SessionFiles::open(&self.dir).ok()?)
     }
 
     pub(super) fn follow_agent(&self, agent: &Caller) -> Result<()> {
@@ -40,9 +40,7 @@ impl Session {
 
     /// The session's files, for a verb that writes to them.
     pub(super) fn files(&self) -> Result<SessionFiles> {
-        if self.dir.is_read_only() {
-            self.dir.root().require_writable()?;
-        }
+        self.dir.require_writable()?;
         self.files_to_read()
     }
 
@@ -70,16 +68,22 @@ impl Session {
 
     /// Puts the session on the list of those that no watcher need open, if it belongs there.
     pub(super) fn retire_if_over(&self) -> Result<bool> {
-        let stamps = retired::stamps(&self.dir);
-        let observer = self.observe()?;
-        let is_over = !observer.is_alive() && !observer.journal.state().has_news();
-        if is_over && observer.files().is_in_store() {
-            let has_worktree = !Settings::find(observer.files())
-                .is_ok_and(|settings| settings.is_none_or(|settings| settings.worktree.is_none()));
-            retired::add(&self.dir, &stamps, has_worktree);
-        } else {
-            retired::remove(&self.dir);
+        let time_of_brief = retired::time_of_brief(&self.dir);
+        let mut observer = self.observe()?;
+        let is_over =
+            |observer: &Observer| !observer.is_alive() && !observer.journal.state().has_news();
+        if is_over(&observer) && observer.files().is_in_store() {
+            let may_have_worktree = match Settings::find(observer.files()) {
+                Ok(settings) => settings.is_some_and(|settings| settings.worktree.is_some()),
+                Err(_) => true,
+            };
+            retired::add(&self.dir, time_of_brief, may_have_worktree);
+            // A resume that has begun meanwhile may have taken it off the list too early.
+            if observer.look().is_ok() && is_over(&observer) {
+                return Ok(true);
+            }
         }
-        Ok(is_over)
+        retired::remove(&self.dir);
+        Ok(is_over(&observer))
     }
 }

@@ -7,6 +7,7 @@ use crate::model::report::Report;
 use crate::report::archive;
 use crate::report::compose::{self, Wanted};
 use crate::report::tree_news::Freshness;
+use crate::store::journal::Journal;
 
 impl Session {
     /// The latest report, with the advice that holds now. One that is unread stays so.
@@ -14,9 +15,9 @@ impl Session {
     /// # Errors
     /// [`Error::NoReport`] if there has been none but timeouts.
     pub fn last_report(&self) -> Result<Report> {
-        let latest = self.peek()?.journal.state().round.number;
-        for round in (0..=latest).rev() {
-            if let Some(report) = self.reports_in(round)?.pop() {
+        let journal = self.peek()?.journal;
+        for round in (0..=journal.state().round.number).rev() {
+            if let Some(report) = self.reports_in(&journal, round)?.pop() {
                 return Ok(report);
             }
         }
@@ -28,7 +29,8 @@ impl Session {
 
     /// Like [`last_report`](Self::last_report), for all reports on one round, oldest first. Most rounds have one.
     pub fn reports_of_round(&self, round: u32) -> Result<Vec<Report>> {
-        let reports = self.reports_in(self.existing_round(&self.peek()?.journal, round)?)?;
+        let journal = self.peek()?.journal;
+        let reports = self.reports_in(&journal, self.existing_round(&journal, round)?)?;
         if reports.is_empty() {
             return Err(Error::NoReport {
                 name: self.name().clone(),
@@ -38,10 +40,9 @@ impl Session {
         Ok(reports)
     }
 
-    fn reports_in(&self, round: u32) -> Result<Vec<Report>> {
-        let observer = self.peek()?;
-        let state = observer.journal.state();
-        let mut reports = archive::of_round(observer.files(), round)?;
+    fn reports_in(&self, journal: &Journal, round: u32) -> Result<Vec<Report>> {
+        let state = journal.state();
+        let mut reports = archive::of_round(journal.files(), round)?;
         for report in &mut reports {
             report.next = state.advice();
         }
@@ -51,7 +52,7 @@ impl Session {
                 freshness: Freshness::of_news(state),
                 patch: true,
             };
-            let (mut unread, _) = compose::report(&observer.journal, &*self.mux, wanted)?;
+            let (mut unread, _) = compose::report(journal, &*self.mux, wanted)?;
             unread
                 .notes
                 .push("this report is unread, and will still wake a watcher".into());

@@ -164,19 +164,19 @@ fn recorded_failure(
 /// Checks that the worker's program and its key file are there, and makes their paths absolute.
 pub(super) fn check_programs(settings: &mut Settings, launcher: &Launcher) -> Result<()> {
     let agent = agent::of(settings)?;
-    if settings.terms.budget.cost.is_some() && !agent.knows_prices() {
+    let profile = agent.profile();
+    if settings.terms.budget.cost.is_some() && !profile.knows_prices {
         return Err(Error::NoPrices {
-            agent: agent.name(),
+            agent: profile.name,
         });
     }
-    let remedy = agent.install_advice();
     let name = settings.command.first_mut().ok_or(Error::EmptyCommand)?;
     let found = program::find(name, &variables::path_of(&launcher.environment()));
     let found = found.ok_or_else(|| Error::WorkerNotFound {
         program: name.clone(),
-        remedy,
+        remedy: profile.install_advice,
     })?;
-    if agent.needs_version_check() {
+    if profile.needs_version_check {
         agent::requirement(agent, [found.display().to_string()]).check()?;
     }
     if name.contains('/') {

@@ -81,6 +81,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         plain: !state.has(Capability::Turns),
         failures: compose::failures(journal, state)?,
         usage: state.total_usage(),
+        limit: state.limit_reached(),
         model: state.model.clone(),
         next: state.advice(),
         ..Status::default()

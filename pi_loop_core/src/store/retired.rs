@@ -1,22 +1,35 @@
 //! The list of sessions that have ended and have nothing left to tell.
 //!
-//! It spares a watcher of all sessions from opening them. It is only a cache: each entry holds the stamps of the
-//! session's files, and counts for nothing once those have changed.
+//! It spares a watcher of all sessions, and a status of all, from opening them. It is only a cache. Whatever we do
+//! to a session takes it off the list. A script does not, so each entry is a file with the time of the session's
+//! `brief.md`, and counts for nothing once there is another brief or a `PING`.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use camino::Utf8PathBuf;
+use camino::{Utf8DirEntry, Utf8Path, Utf8PathBuf};
+use rayon::prelude::*;
+use rustix::fs::{AtFlags, statat};
 
-use super::session_files::JOURNAL;
+use super::shared_folder::{BRIEF, PING};
 use super::state_dir::{StateDir, StateRoot};
-use crate::model::name::SessionName;
-use crate::sys::files;
 
 const FOLDER: &str = ".retired";
-const WORKTREE_MARK: &str = " with a worktree";
+/// The text of an entry. That of a session without a worktree is empty.
+const WORKTREE_MARK: &str = "worktree";
+
+/// Which entries of the list are wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Entries {
+    /// This costs next to nothing, and includes a session that a script has pinged or launched since.
+    All,
+    /// Those that no script has touched.
+    Untouched,
+    /// Those of them that can hold no work either, as one with a worktree could.
+    DoneWith,
+}
 
 fn entry(dir: &StateDir) -> Utf8PathBuf {
     dir.private_path()
@@ -24,29 +37,19 @@ fn entry(dir: &StateDir) -> Utf8PathBuf {
         .join(dir.name().as_str())
 }
 
-/// These change with every record, every ping and every launch by a script.
-pub(crate) fn stamps(dir: &StateDir) -> String {
-    let paths = [
-        dir.private_path().join(JOURNAL),
-        dir.shared().ping(),
-        dir.shared().brief(),
-    ];
-    let stamp = |path: Utf8PathBuf| {
-        path.metadata()
-            .ok()
-            .map(|found| (found.ino(), found.len(), found.mtime(), found.mtime_nsec()))
-    };
-    format!("{:?}", paths.map(stamp))
+pub(crate) fn time_of_brief(dir: &StateDir) -> SystemTime {
+    let brief = dir.shared().brief().metadata();
+    brief
+        .and_then(|brief| brief.modified())
+        .unwrap_or(SystemTime::UNIX_EPOCH)
 }
 
-/// `stamps` were taken before the session was last looked at. If this fails, it is only looked at again.
-pub(crate) fn add(dir: &StateDir, stamps: &str, has_worktree: bool) {
+/// `time_of_brief` was taken before the session was last looked at. If this fails, it is only looked at again.
+pub(crate) fn add(dir: &StateDir, time_of_brief: SystemTime, has_worktree: bool) {
     let entry = entry(dir);
     let _ = fs::create_dir(entry.parent().unwrap_or(&entry));
-    let _ = fs::write(
-        entry,
-        [stamps, if has_worktree { WORKTREE_MARK } else { "" }].concat(),
-    );
+    let _ = fs::write(&entry, if has_worktree { WORKTREE_MARK } else { "" });
+    let _ = File::open(&entry).and_then(|entry| entry.set_modified(time_of_brief));
 }
 
 pub(crate) fn remove(dir: &StateDir) {
@@ -56,39 +59,55 @@ pub(crate) fn remove(dir: &StateDir) {
     }
 }
 
-/// Whether the session is in the list and can hold no work, as one with a worktree could.
-pub(crate) fn is_done_with(dir: &StateDir) -> bool {
-    files::read_short_text(&entry(dir)).is_ok_and(|saved| saved == stamps(dir))
+fn list(in_store: &Utf8Path) -> Vec<Utf8DirEntry> {
+    let entries = in_store.join(FOLDER).read_dir_utf8();
+    entries.into_iter().flatten().flatten().collect()
 }
 
-/// The names in the list. Whatever we do to a session takes it out, but a script does not: see [`still_holds`].
-pub(crate) fn names(root: &StateRoot) -> BTreeSet<SessionName> {
-    let entries = root
-        .folder_in_store()
-        .join(FOLDER)
-        .read_dir_utf8()
-        .into_iter()
-        .flatten()
-        .flatten();
+pub(crate) fn names(root: &StateRoot, wanted: Entries) -> HashSet<String> {
+    let mut entries = list(&root.folder_in_store());
+    if wanted != Entries::All && !entries.is_empty() {
+        // There may be thousands, and a path from an open folder is much quicker to look up than a whole one.
+        let root = File::open(root.path()).ok();
+        entries = entries
+            .into_par_iter()
+            .filter(|entry| still_holds(entry, root.as_ref(), wanted))
+            .collect();
+    }
     entries
-        .filter_map(|entry| entry.file_name().parse().ok())
+        .iter()
+        .map(|entry| entry.file_name().to_owned())
         .collect()
 }
 
-/// The sessions of [`names`], in order.
-pub(crate) fn dirs(root: &StateRoot) -> Vec<StateDir> {
+fn still_holds(entry: &Utf8DirEntry, root: Option<&File>, wanted: Entries) -> bool {
+    let Ok(noted) = entry.metadata() else {
+        return false;
+    };
+    let look_at =
+        |file: &str| statat(root?, [entry.file_name(), file].join("/"), AtFlags::empty()).ok();
+    let has_same_brief = look_at(BRIEF).is_none_or(|brief| {
+        brief.st_mtime == noted.mtime()
+            && i128::from(brief.st_mtime_nsec) == noted.mtime_nsec().into()
+    });
+    (wanted != Entries::DoneWith || noted.len() == 0) && has_same_brief && look_at(PING).is_none()
+}
+
+/// The sessions on the list, from the one that was added last.
+pub(crate) fn latest_first(root: &StateRoot) -> Vec<StateDir> {
     let in_store = root.folder_in_store();
-    names(root)
-        .into_iter()
+    let mut entries = list(&in_store);
+    entries.sort_by_cached_key(|entry| {
+        entry
+            .metadata()
+            .map(|noted| (noted.ctime(), noted.ctime_nsec()))
+            .ok()
+    });
+    let names = entries
+        .iter()
+        .rev()
+        .filter_map(|entry| entry.file_name().parse().ok());
+    names
         .map(|name| StateDir::inside(root.path(), &in_store, name))
         .collect()
-}
-
-pub(crate) fn still_holds(dir: &StateDir) -> bool {
-    files::read_short_text(&entry(dir))
-        .is_ok_and(|saved| saved.trim_end_matches(WORKTREE_MARK) == stamps(dir))
-}
-
-pub(crate) fn since(dir: &StateDir) -> Option<SystemTime> {
-    entry(dir).metadata().ok()?.modified().ok()
 }

@@ -13,7 +13,7 @@ use crate::sys::io_failure::Context;
 pub(super) const BRIEF: &str = "brief.md";
 pub(super) const SUMMARY: &str = "summary.md";
 pub(super) const CLAUDE_TARGET: &str = "claude-target";
-const PING: &str = "PING";
+pub(super) const PING: &str = "PING";
 const PING_LOG: &str = "ping.log";
 /// What belongs to one run. `claude-target` outlasts a relaunch.
 pub(super) const FILES_OF_A_RUN: [&str; 4] = [PING, PING_LOG, SUMMARY, BRIEF];

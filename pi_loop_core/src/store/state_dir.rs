@@ -1,6 +1,6 @@
 //! Naming a session's two folders. Nothing here leaves a trace on the disk.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::env;
 use std::io::ErrorKind;
 
@@ -102,12 +102,18 @@ impl StateRoot {
 
     /// Everything in the root or in the store that has a session's name, in order. Not all are sessions.
     pub(crate) fn candidates(&self) -> Result<Vec<StateDir>> {
+        self.candidates_but(&HashSet::new())
+    }
+
+    pub(crate) fn candidates_but(&self, left_out: &HashSet<String>) -> Result<Vec<StateDir>> {
         let in_store = self.folder_in_store();
         let mut names = BTreeSet::<SessionName>::new();
         for folder in [&self.path, &in_store] {
-            let entries = files::optional(folder.read_dir_utf8()).cannot("list", folder)?;
+            let entries = files::optional(folder.read_dir()).cannot("list", folder)?;
             let entries = entries.into_iter().flatten().flatten();
-            names.extend(entries.filter_map(|entry| entry.file_name().parse().ok()));
+            let found = entries.filter_map(|entry| entry.file_name().into_string().ok());
+            let wanted = found.filter(|name| !left_out.contains(name));
+            names.extend(wanted.filter_map(|name| name.parse().ok()));
         }
         Ok(names
             .into_iter()
@@ -197,6 +203,15 @@ impl StateDir {
     pub(crate) fn is_read_only(&self) -> bool {
         let known = files::open(&self.private.join(RUN).join(settings::FILE), OFlags::WRONLY);
         known.is_err() && self.root().is_read_only()
+    }
+
+    pub(crate) fn require_writable(&self) -> Result<()> {
+        if self.is_read_only() {
+            return Err(Error::ReadOnlyStore {
+                store: self.root().store,
+            });
+        }
+        Ok(())
     }
 
     /// The session of another name under the same root.

@@ -1,6 +1,6 @@
 //! Deciding whose each change between two snapshots is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use camino::Utf8Path;
 use jiff::Timestamp;
@@ -57,7 +57,10 @@ pub(super) fn share_out(
     // After a failed snapshot or a killed keeper, the time since the snapshot before is more than the activities'.
     // Each file's own time must then tell.
     let is_late = state.tree.failure.is_some() || matches!(evidence, Evidence::KeeperGoneBy(_));
-    let paths: Vec<Option<TreePath>> = claims.iter().map(|claim| path_of(chain, claim)).collect();
+    let paths: Vec<Option<TreePath>> = claims
+        .iter()
+        .map(|claim| path_of(chain, &claim.writes))
+        .collect();
 
     let mut shares = BTreeMap::new();
     for delta in deltas {
@@ -83,11 +86,24 @@ pub(super) fn share_out(
 
 /// Where a write to `file` lands, if that is in the tree.
 pub(super) fn path_in_tree(chain: &Chain, file: &Utf8Path) -> Option<TreePath> {
-    inside(&chain.repo, &files::end_of_links(file))
+    let settings = &chain.settings;
+    let outside_sandbox = file
+        .strip_prefix(settings.tree_as_seen())
+        .map_or(file.to_owned(), |rest| settings.tree().join(rest));
+    inside(&chain.repo, &files::end_of_links(&outside_sandbox))
 }
 
-fn path_of(chain: &Chain, claim: &Claim) -> Option<TreePath> {
-    match &claim.writes {
+/// The files of the tool calls that are about to write one, or that have done so since the latest snapshot.
+pub(super) fn files_being_written(chain: &Chain) -> BTreeSet<TreePath> {
+    let activities = &chain.journal.state().tree.activities;
+    activities
+        .iter()
+        .filter_map(|activity| path_of(chain, &activity.writes))
+        .collect()
+}
+
+fn path_of(chain: &Chain, writes: &Writes) -> Option<TreePath> {
+    match writes {
         Writes::Path(path) => path_in_tree(chain, path),
         Writes::Nothing | Writes::Anything => None,
     }

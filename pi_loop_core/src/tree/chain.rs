@@ -129,12 +129,16 @@ impl Chain {
         let has_excerpt = state.tree.excerpt.is_some();
         let (before, mut now, mut number) = match state.tree.latest {
             Some(latest) => {
-                let before = self.index()?;
+                let mut before = self.index()?;
+                before
+                    .handwritten
+                    .extend(authors::files_being_written(self));
                 let now = self.scan(&self.repo, Purpose::NextSnapshot, &before)?;
                 (Some(before), now, latest.index)
             }
             None => {
-                let earlier = Index::left_by_earlier_run(&files).unwrap_or_default();
+                let mut earlier = Index::left_by_earlier_run(&files).unwrap_or_default();
+                earlier.handwritten = authors::files_being_written(self);
                 (
                     None,
                     self.scan(&self.repo, Purpose::FirstSnapshot, &earlier)?,

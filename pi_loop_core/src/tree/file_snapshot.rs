@@ -29,7 +29,7 @@ impl Chain {
         Ok(())
     }
 
-    /// Returns `None` where only a whole snapshot can tell, as for a new file, a link, or after a commit.
+    /// Returns `None` where only a whole snapshot can tell, as for a new file, a link, a file in a cache, or after a commit.
     fn of_single_files(&self) -> Result<Option<Snapshot>> {
         let state = self.journal.state();
         let began = Timestamp::now();
@@ -56,7 +56,7 @@ impl Chain {
         for path in &paths {
             let file = on_disk(&self.repo.top, path);
             match (now.top.find_mut(path), fs::symlink_metadata(&file)) {
-                (None, Err(_)) => {}
+                (None, Err(_)) if !before.top.is_in_cache(path) => {}
                 (Some(node), Ok(found)) if found.is_file() && is_plain_file(node) => {
                     self.pack.reuse(node.version.blob());
                     node.version = Version::new(

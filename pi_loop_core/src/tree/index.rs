@@ -3,6 +3,7 @@
 //! A snapshot that finds changes writes a new index file, and its record then names that. So a snapshot that is
 //! killed before it is on record leaves the chain as it was.
 
+use std::collections::BTreeSet;
 use std::{fs, io};
 
 use bstr::{BString, ByteSlice};
@@ -27,6 +28,9 @@ pub(super) struct Index {
     pub git: GitView,
     /// How many bytes of large ignored files this run has copied.
     pub large_ignored_bytes: u64,
+    /// The files that a tool call has written by name. No tool can make such a file again, so it is followed even
+    /// if it is in a cache.
+    pub handwritten: BTreeSet<TreePath>,
     /// For a worktree without a sandbox, a listing of the user's own tree.
     pub origin: Option<Box<Index>>,
 }
@@ -42,6 +46,8 @@ pub(super) struct Node {
     /// the snapshot that a second change could leave the same stamp.
     pub stamp: Option<Stamp>,
     pub others_work: OthersWork,
+    /// It is a cache or is in one. Such a folder may still have been looked into, for some of its files.
+    pub is_cache: bool,
     /// For a folder that was not looked into, this is what it held when it last was.
     pub entries: Entries,
     #[serde(skip)]
@@ -111,6 +117,14 @@ impl Entries {
         } else {
             node.entries.find_mut(rest)
         }
+    }
+
+    /// Whether the nearest folder above `path` that is on record is a cache.
+    pub fn is_in_cache(&self, path: &[u8]) -> bool {
+        let nearest = path
+            .rfind_iter("/")
+            .find_map(|slash| self.find(&path[..slash]));
+        nearest.is_some_and(|folder| folder.is_cache)
     }
 
     /// Copies the node at `path` from `whole`, with the folders above it and any `.git` in those.

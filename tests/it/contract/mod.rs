@@ -5,7 +5,6 @@ mod safety;
 mod terms;
 mod turns;
 
-use std::process::Command;
 use std::{env, fs, thread};
 
 use serde_json::{Value, json};
@@ -35,19 +34,12 @@ use for_each_agent;
 
 /// Runs the calling test again where nothing can be reached but loopback.
 pub fn on_loopback_alone(test: impl FnOnce()) {
-    if env::var_os("ON_LOOPBACK_ALONE").is_some() {
+    if env::var_os(claude::ON_LOOPBACK).is_some() {
         return test();
     }
-    let again = r#"ip link set lo up && exec "$0" --include-ignored --exact "$1""#;
-    let mut unshare = Command::new("unshare");
-    unshare
-        .args(["--net", "--map-root-user", "sh", "-c", again])
-        .arg(env::current_exe().unwrap());
-    let output = unshare
-        .arg(thread::current().name().unwrap())
-        .env("ON_LOOPBACK_ALONE", "1")
-        .output()
-        .unwrap();
+    let this_test = thread::current();
+    let arguments = ["--include-ignored", "--exact", this_test.name().unwrap()];
+    let output = claude::again_on_loopback(&arguments).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
         output.status.success() && printed.contains("1 passed"),

@@ -128,7 +128,7 @@ fn the_repos_instructions_arrive_and_its_hooks_wait_for_trust(worker: Worker) {
 }
 
 fn without_our_sandbox_its_own_is_on(worker: Worker) {
-    worker.link("socat", &tool("socat/bin/socat"));
+    worker.link("socat", &tool("bin/socat"));
     let work = "echo x >> a.txt; echo x > ~/outside; git commit -am x; echo words > $PI_LOOP_ROOT/fix/summary.md; pi-notify done";
     worker.launch(
         "--no-sandbox --check true",
@@ -154,6 +154,45 @@ fn without_our_sandbox_its_own_is_on(worker: Worker) {
 #[test]
 fn claude_has_its_own_sandbox() {
     with_agent("claude", without_our_sandbox_its_own_is_on);
+}
+
+#[test]
+fn the_mount_points_of_claudes_own_sandbox_are_no_changes() {
+    with_agent("claude", |worker| {
+        worker.link("socat", &tool("bin/socat"));
+        worker.launch(
+            "--no-sandbox",
+            [bash("touch .empty; chmod 444 .empty; touch new; sleep 600")],
+        );
+        worker.await_file("new");
+        worker.ok("test -e .bashrc -a -e .claude/settings.json");
+        let report = worker.watch(124, "fix --timeout 0.1");
+        assert_eq!(each(&report["changes"], "path"), [".empty", "new"]);
+        assert_eq!(
+            (&report["others"], &report["violations"]),
+            (&json!([]), &json!([]))
+        );
+    });
+}
+
+#[test]
+fn the_supervisors_hooks_do_nothing_in_a_claude_worker() {
+    with_agent("claude", |worker| {
+        // The worker's Claude Code runs the user's hooks. This notes what each of ours makes of that.
+        let real = binaries().join("pi-loop");
+        worker.program("pi-loop", &format!(
+            r#"test "$1" = hook || exec {real} "$@"; said=$({real} "$@" 2>&1); echo "$2 $? [$said]" >> $TMPDIR/hooks"#
+        ));
+        worker.ok("pi-loop init --user");
+        worker.launch("--no-sandbox --wait", [bash("pi-loop status")]);
+        worker.ok("pi-loop resume fix --wait");
+        worker.eventually("test $(sort -u $TMPDIR/hooks | wc -l) -ge 3");
+        assert_eq!(
+            worker.ok("sort -u $TMPDIR/hooks"),
+            "approve 0 []\ncontext 0 []\nwait 0 []\n"
+        );
+        worker.ok("test ! -e ~/.local/state/pi-loop/.waiters");
+    });
 }
 
 #[test]

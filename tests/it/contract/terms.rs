@@ -16,6 +16,7 @@ for_each_agent!(
     an_outage_is_tried_through_for_a_while,
     calls_that_the_agent_refuses_count_for_loops_and_limits,
     failed_checks_go_to_the_stronger_model_for_one_round,
+    a_stronger_model_that_does_not_exist_is_named,
 );
 
 fn work_for_ever(worker: &Worker) {
@@ -91,8 +92,11 @@ fn a_limit_on_cost_needs_a_price(worker: Worker) {
 fn a_limit_on_time_ends_a_command(worker: Worker) {
     worker.launch("--max-time 5s", [bash("echo half >> a.txt; sleep 602")]);
     worker.await_status("fix", "unread", "over_budget");
-    // While a command runs, Claude Code's own sandbox has empty files in the tree.
-    assert!(each(&worker.watch(8, "fix")["changes"], "path").contains(&"a.txt".into()));
+    assert_eq!(each(&worker.watch(8, "fix")["changes"], "path"), ["a.txt"]);
+    assert_has!(
+        worker.ok("pi-loop status fix"),
+        "resume fix --wait --max-time DUR"
+    );
     worker.eventually("test \"$(git status --short)\" = ' M a.txt'");
     until("the command's end", || {
         (!worker.runs("sleep 602")).then_some(())
@@ -217,4 +221,25 @@ fn failed_checks_go_to_the_stronger_model_for_one_round(worker: Worker) {
         .concat()
     );
     assert_eq!(worker.ok(settings), before);
+}
+
+fn a_stronger_model_that_does_not_exist_is_named(worker: Worker) {
+    worker.model.rule(|request| {
+        (request.body["model"] == "misspelt").then_some(Reply::Fail(404, "no model misspelt"))
+    });
+    let launch = format!(
+        "pi-launch fix ../brief.md --agent {} --check false --escalate misspelt --wait",
+        worker.agent
+    );
+    if worker.agent == "pi" {
+        worker.fails(&launch, "misspelt");
+        return;
+    }
+    assert_has!(worker.exits(3, &launch), "misspelt");
+    worker.model.script([say("On the usual one.")]);
+    worker.exits(3, "pi-loop send fix Again. --wait");
+    assert_eq!(
+        worker.model.request_with("Again.").body["model"],
+        worker.models[0]
+    );
 }

@@ -13,6 +13,7 @@ for_each_agent!(
     errors_stalls_and_deaths_wake_and_a_resume_remembers,
     a_person_reads_and_types_in_the_pane,
     no_message_costs_a_reply,
+    the_longest_message_arrives,
 );
 
 fn a_round_has_its_ping_changes_checks_and_usage(worker: Worker) {
@@ -248,6 +249,50 @@ fn a_person_reads_and_types_in_the_pane(worker: Worker) {
         (&json!(["by hand, ü"]), &json!("Heard."))
     );
     assert!(worker.last_turn().mentions("by hand, ü"));
+}
+
+fn the_longest_message_arrives(worker: Worker) {
+    worker.launch("--wait", []);
+    let longest = if worker.agent == "codex" {
+        1 << 20
+    } else {
+        4 << 20
+    };
+    let text = "0123456789abcde ".repeat(longest / 16 - 1) + "this is the end.";
+    worker.write("../long", &format!("+{text}"));
+    worker.fails(
+        "pi-loop send fix - < ../long",
+        if worker.agent == "codex" {
+            "1048576"
+        } else {
+            "4 MiB"
+        },
+    );
+    worker.write("../long", &text);
+    worker.ok("pi-loop send fix - < ../long");
+    assert!(
+        worker
+            .model
+            .request_with("this is the end.")
+            .mentions(&text)
+    );
+}
+
+/// `wake_ups.rs` has this for pi.
+#[test]
+fn claude_asks_for_the_rest_of_a_reply_that_was_cut_off_and_then_gives_up() {
+    super::with_agent("claude", |worker| {
+        worker
+            .model
+            .rule(|request| request.is_turn().then_some(Reply::CutOff("Half a")));
+        worker.launch("", []);
+        assert_has!(worker.watch(3, "fix")["message"], "output token maximum");
+        assert_has!(
+            worker.ok("pi-loop log fix"),
+            "(cut off at the output limit) Half a"
+        );
+        assert_eq!(worker.model.turns().len(), 4);
+    });
 }
 
 #[test]

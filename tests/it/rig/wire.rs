@@ -64,6 +64,11 @@ pub fn anthropic(stream: TcpStream, reply: Reply, id: &str) -> io::Result<()> {
             json!({ "type": "text_delta", "text": text }),
             "end_turn",
         ),
+        Reply::CutOff(text) => (
+            json!({ "type": "text", "text": "" }),
+            json!({ "type": "text_delta", "text": text }),
+            "max_tokens",
+        ),
         _ => unreachable!(),
     };
     let usage = json!({ "input_tokens": 900, "output_tokens": 100 });

@@ -10,16 +10,12 @@ use serde_json::{Value, json};
 
 use self::dialect::ClaudeDialect;
 use super::headless::{self, instructions};
-use super::{Agent, Driver, FULL_CAPABILITIES, Start, variables_of};
+use super::{Agent, Driver, FULL_CAPABILITIES, Profile, Start, variables_of};
 use crate::model::error::Result;
 use crate::model::variables;
 use crate::policy::sandbox::{self, trial};
-use crate::state::capability::Capability;
 use crate::sys::{files, program};
 
-/// The oldest release that the dialect is known to work with.
-const MINIMUM_VERSION: &str = "2.1.358";
-const INSTALL_ADVICE: &str = "run `npm install -g @anthropic-ai/claude-code`, or `claude update`";
 const PROTOCOL: &str = "-p --input-format stream-json --output-format stream-json --verbose --include-partial-messages \
     --permission-prompt-tool stdio --permission-mode acceptEdits";
 /// These would wait for a person, leave the tree, or go on after the turn.
@@ -33,35 +29,23 @@ const REPOS_SETTINGS: &[&str] = &[
 pub(super) struct Claude;
 
 impl Agent for Claude {
-    fn name(&self) -> &'static str {
-        "claude"
-    }
-
-    fn capabilities(&self) -> &'static [Capability] {
-        FULL_CAPABILITIES
-    }
-
-    fn install_advice(&self) -> &'static str {
-        INSTALL_ADVICE
-    }
-
-    fn minimum_version(&self) -> &'static str {
-        MINIMUM_VERSION
-    }
-
-    fn needs_version_check(&self) -> bool {
-        true
-    }
-
-    fn own_variables(&self) -> Option<&'static [&'static str]> {
-        Some(&[
-            "ANTHROPIC_*",
-            "CLAUDE_CONFIG_DIR",
-            "CLAUDE_CODE_OAUTH_TOKEN",
-            "CLAUDE_CODE_USE_*",
-            "CLAUDE_CODE_MAX_*",
-            "CLAUDE_CODE_DISABLE_*",
-        ])
+    fn profile(&self) -> Profile {
+        Profile {
+            name: "claude",
+            capabilities: FULL_CAPABILITIES,
+            install_advice: "run `npm install -g @anthropic-ai/claude-code`, or `claude update`",
+            minimum_version: "2.1.358",
+            needs_version_check: true,
+            knows_prices: true,
+            own_variables: Some(&[
+                "ANTHROPIC_*",
+                "CLAUDE_CONFIG_DIR",
+                "CLAUDE_CODE_OAUTH_TOKEN",
+                "CLAUDE_CODE_USE_*",
+                "CLAUDE_CODE_MAX_*",
+                "CLAUDE_CODE_DISABLE_*",
+            ]),
+        }
     }
 
     /// A conversation is the folder of all projects, joined with its id. It is saved in one of those projects.
@@ -104,12 +88,7 @@ impl Agent for Claude {
         if !start.settings.trust {
             worker.args(["--setting-sources", "user"]);
         }
-        let remembered = start
-            .journal
-            .state()
-            .conversation
-            .as_deref()
-            .filter(|conversation| self.remembers(conversation));
+        let remembered = start.conversation(self);
         let conversation =
             remembered.map_or_else(|| projects(worker).join(new_id()), Utf8PathBuf::from);
         worker.args([

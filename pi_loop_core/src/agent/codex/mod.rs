@@ -11,47 +11,27 @@ use serde_json::json;
 
 use self::dialect::CodexDialect;
 use super::headless::{self, instructions};
-use super::{Agent, Driver, FULL_CAPABILITIES, Start, variables_of};
+use super::{Agent, Driver, FULL_CAPABILITIES, Profile, Start, variables_of};
 use crate::model::error::Result;
 use crate::policy::sandbox;
-use crate::state::capability::Capability;
 use crate::sys::deadline::Deadline;
 use crate::sys::program;
 
-/// The oldest release that the dialect is known to work with.
-const MINIMUM_VERSION: &str = "0.177.4";
-const INSTALL_ADVICE: &str = "run `npm install -g @openai/codex`";
 const REPOS_SETTINGS: &[&str] = &[".codex/config.toml", ".codex/hooks.json"];
 
 pub(super) struct Codex;
 
 impl Agent for Codex {
-    fn name(&self) -> &'static str {
-        "codex"
-    }
-
-    fn capabilities(&self) -> &'static [Capability] {
-        FULL_CAPABILITIES
-    }
-
-    fn install_advice(&self) -> &'static str {
-        INSTALL_ADVICE
-    }
-
-    fn minimum_version(&self) -> &'static str {
-        MINIMUM_VERSION
-    }
-
-    fn needs_version_check(&self) -> bool {
-        true
-    }
-
-    fn knows_prices(&self) -> bool {
-        false
-    }
-
-    fn own_variables(&self) -> Option<&'static [&'static str]> {
-        Some(&["OPENAI_*", "CODEX_API_KEY"])
+    fn profile(&self) -> Profile {
+        Profile {
+            name: "codex",
+            capabilities: FULL_CAPABILITIES,
+            install_advice: "run `npm install -g @openai/codex`",
+            minimum_version: "0.177.4",
+            needs_version_check: true,
+            knows_prices: false,
+            own_variables: Some(&["OPENAI_*", "CODEX_API_KEY"]),
+        }
     }
 
     /// A conversation is a file, whose name ends in the id of the thread.
@@ -96,12 +76,7 @@ impl Agent for Codex {
         }
         worker.args(start.arguments);
 
-        let remembered = start
-            .journal
-            .state()
-            .conversation
-            .as_deref()
-            .filter(|conversation| self.remembers(conversation));
+        let remembered = start.conversation(self);
         let rules = instructions::with_rules(start, &["AGENTS.override.md", "AGENTS.md"]);
         let dialect = CodexDialect::new(
             start,

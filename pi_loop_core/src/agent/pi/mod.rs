@@ -6,15 +6,12 @@ use std::path::Path;
 use std::process::Command;
 
 use self::bridge::Bridge;
-use super::{Agent, AgentKind, Driver, FULL_CAPABILITIES, Start};
+use super::{Agent, AgentKind, Driver, FULL_CAPABILITIES, Profile, Start};
 use crate::model::error::Result;
 use crate::model::requirement::Requirement;
-use crate::state::capability::Capability;
 
 /// The oldest pi that the bridge works with.
 const MINIMUM_VERSION: &str = "1.0.3";
-const INSTALL_ADVICE: &str =
-    "with Node 22.19 or later, run `npm install -g @earendil-works/pi-coding-agent`";
 
 /// pi's options that choose a conversation by themselves.
 const CONVERSATION_SWITCHES: &[&str] = &["-c", "--continue", "-r", "--resume"];
@@ -31,20 +28,17 @@ impl Requirement {
 }
 
 impl Agent for Pi {
-    fn name(&self) -> &'static str {
-        "pi"
-    }
-
-    fn capabilities(&self) -> &'static [Capability] {
-        FULL_CAPABILITIES
-    }
-
-    fn minimum_version(&self) -> &'static str {
-        MINIMUM_VERSION
-    }
-
-    fn install_advice(&self) -> &'static str {
-        INSTALL_ADVICE
+    fn profile(&self) -> Profile {
+        Profile {
+            name: "pi",
+            capabilities: FULL_CAPABILITIES,
+            install_advice: "with Node 22.19 or later, run `npm install -g @earendil-works/pi-coding-agent`",
+            minimum_version: MINIMUM_VERSION,
+            // The bridge tells of a pi that is too old.
+            needs_version_check: false,
+            knows_prices: true,
+            own_variables: None,
+        }
     }
 
     /// A conversation is a file. pi saves it only once it has a message, and not at all under `--no-session`.
@@ -53,13 +47,7 @@ impl Agent for Pi {
     }
 
     fn connect(&self, worker: &mut Command, start: &Start) -> Result<Box<dyn Driver>> {
-        match start
-            .journal
-            .state()
-            .conversation
-            .as_deref()
-            .filter(|file| self.remembers(file))
-        {
+        match start.conversation(self) {
             // It is named by its file, because `--continue` would open whichever one in the folder is the latest.
             Some(file) => worker
                 .args(without_conversation_options(start.arguments))

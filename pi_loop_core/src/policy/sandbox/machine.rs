@@ -1,9 +1,10 @@
 //! The mounts for what is outside the tree: temporary folders, caches, logins and sockets.
 
+use std::collections::BTreeSet;
 use std::fs::OpenOptions;
 use std::io::Write;
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::mounts::{Access, Mount, Mounts};
 use super::places::{self, AgentHome, expand};
@@ -57,6 +58,43 @@ pub(super) fn hide_logins(
         }
     }
     set_all(mounts, places::READ_ONLY, variables, Access::ReadOnly);
+}
+
+/// Keeps hidden the logins in the home folder that are made or renewed while the worker runs. This comes after all
+/// other mounts. `more` are the session's own secrets.
+pub(super) fn seal_folders_of_logins<'a>(
+    mounts: &mut Mounts,
+    variables: &Variables,
+    more: impl Iterator<Item = &'a Utf8PathBuf>,
+) {
+    let homes: Vec<Utf8PathBuf> = expand("~", variables)
+        .iter()
+        .map(|home| files::resolve(home))
+        .collect();
+    let lists = places::AGENT_HOMES
+        .iter()
+        .map(|home| home.places)
+        .chain([places::CREDENTIALS]);
+    let logins = lists
+        .flat_map(|list| expand(list, variables))
+        .chain(more.cloned());
+    // The mount of a folder outlasts whatever happens in it.
+    let exposed = logins
+        .map(|login| files::resolve(&login))
+        .filter(|login| !login.is_dir());
+    let folders: BTreeSet<Utf8PathBuf> = exposed
+        .filter_map(|login| {
+            login
+                .ancestors()
+                .find(|above| above.is_dir())
+                .map(Utf8Path::to_owned)
+        })
+        .collect();
+    for folder in folders {
+        if folder.parent().is_some() && homes.iter().any(|home| folder.starts_with(home)) {
+            mounts.seal(&folder);
+        }
+    }
 }
 
 fn set_all(mounts: &mut Mounts, places: &str, variables: &Variables, access: Access) {

@@ -27,7 +27,9 @@ use crate::model::sandbox::SandboxSettings;
 use crate::model::variables::Variables;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
 use crate::sys::files;
+use crate::tree::git;
 
 /// What root may still do. None of it reaches past a read-only mount, and without it root could not edit a tree
 /// that another user owns, or unpack an archive.
@@ -73,7 +75,8 @@ impl<'a> Sandbox<'a> {
         };
         let mut mounts = Mounts::default();
         machine::open_scratch_space(&mut mounts, variables);
-        for secret in settings.key_file.iter().chain(&sandbox.hidden) {
+        let secrets = settings.key_file.iter().chain(&sandbox.hidden);
+        for secret in secrets.clone() {
             mounts.set(secret, Access::Hidden);
         }
         // A plain worker may be an agent too.
@@ -91,6 +94,7 @@ impl<'a> Sandbox<'a> {
         lift(&mut mounts, sandbox, settings);
         show_session(&mut mounts, files)?;
         mounts.pin_folders_outside(settings.tree_as_seen());
+        machine::seal_folders_of_logins(&mut mounts, variables, secrets);
 
         let empty_file = files.run_file("empty");
         files::touch(&empty_file)?;
@@ -100,7 +104,7 @@ impl<'a> Sandbox<'a> {
         if let Some(git_folder) =
             git_folder.filter(|_| !Rules(&settings.guardrails).is_lifted("git push"))
         {
-            added.extend(no_push(files, &git_folder, variables)?);
+            added.extend(no_push(files, settings, &git_folder, variables)?);
         }
         for (name, value) in added {
             arguments.extend(["--setenv".into(), name, value]);
@@ -176,12 +180,25 @@ fn own_servers() -> Vec<(String, String)> {
 /// network is open, and some remotes need no login.
 fn no_push(
     files: &SessionFiles,
+    settings: &Settings,
     git_folder: &Utf8Path,
     variables: &Variables,
 ) -> Result<Vec<(String, String)>> {
     let config = files.run_file("no-push.gitconfig");
     if !config.exists() {
-        files::replace(&config, NO_PUSH_CONFIG.as_bytes())?;
+        // A remote's own address for pushes is changed only by a rule that names it.
+        let question = ["config", "--get-regexp", r"^remote\..*\.pushurl$"];
+        let found = settings
+            .users_repo()
+            .and_then(|repo| git::ask(repo, &question, &Deadline::never()).ok()?)
+            .unwrap_or_default();
+        let addresses = found
+            .lines()
+            .filter_map(|line| Some(line.split_once(' ')?.1));
+        let rules: String = addresses
+            .map(|address| format!("\tinsteadOf = {}\n", serde_json::json!(address)))
+            .collect();
+        files::replace(&config, [NO_PUSH_CONFIG, &rules].concat().as_bytes())?;
     }
     let count = variables.get(OsStr::new("GIT_CONFIG_COUNT"));
     let mut count: usize = count

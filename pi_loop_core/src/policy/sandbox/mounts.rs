@@ -6,6 +6,9 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use crate::sys::files;
 
+/// Each mount makes the next one slower, so a folder with this many entries is not sealed.
+const MOST_SEALED_ENTRIES: usize = 500;
+
 /// What is at a path, and below it as far as no deeper mount says otherwise. A path in a variant is one outside.
 #[derive(Clone, Debug)]
 pub(super) enum Mount {
@@ -14,6 +17,12 @@ pub(super) enum Mount {
     /// An empty folder that goes with the sandbox.
     EmptyFolder,
     EmptyFile,
+    /// A read-only folder that has only what is mounted in it.
+    Sealed,
+    /// A symlink with this target, in a sealed folder.
+    Link(Utf8PathBuf),
+    /// Like `ReadOnly`, for an entry of a sealed folder, which may be gone by the time that the sandbox starts.
+    Entry,
     /// The `lower` folders, the last on top. What is written goes into `upper`, and `work` is the kernel's.
     CopyOnWrite {
         lower: Vec<Utf8PathBuf>,
@@ -71,7 +80,9 @@ impl Mounts {
     pub fn access_at(&self, path: &Utf8Path) -> Access {
         match path.ancestors().find_map(|ancestor| self.0.get(ancestor)) {
             Some(Mount::EmptyFolder | Mount::EmptyFile) => Access::Hidden,
-            Some(Mount::ReadOnly(_)) | None => Access::ReadOnly,
+            Some(Mount::ReadOnly(_) | Mount::Sealed | Mount::Link(_) | Mount::Entry) | None => {
+                Access::ReadOnly
+            }
             Some(Mount::Writable(_) | Mount::CopyOnWrite { .. }) => Access::Writable,
         }
     }
@@ -104,6 +115,39 @@ impl Mounts {
         }
     }
 
+    /// Makes a read-only folder keep the entries that it has now. Otherwise a file that is put there later would be
+    /// seen, and so would a hidden one that is replaced, because its mount goes with the old file.
+    pub fn seal(&mut self, folder: &Utf8Path) {
+        let entries: Vec<_> = folder
+            .read_dir_utf8()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(MOST_SEALED_ENTRIES)
+            .collect();
+        let is_shown_as_it_is = match folder
+            .ancestors()
+            .find_map(|above| self.0.get_key_value(above))
+        {
+            Some((inside, Mount::ReadOnly(outside))) => inside == outside,
+            Some((_, mount)) => matches!(mount, Mount::Entry),
+            None => true,
+        };
+        if !is_shown_as_it_is || entries.len() == MOST_SEALED_ENTRIES {
+            return;
+        }
+        self.put(folder, Mount::Sealed);
+        for path in entries.into_iter().map(|entry| entry.into_path()) {
+            let mount = match path.read_link_utf8() {
+                Ok(target) => Mount::Link(target),
+                Err(_) if path.exists() => Mount::Entry,
+                // bubblewrap would fail on such a thing as a network drive that has gone away.
+                Err(_) => continue,
+            };
+            self.0.entry(path).or_insert(mount);
+        }
+    }
+
     /// `empty_file` is what a hidden file reads as.
     pub fn arguments(&self, empty_file: &Utf8Path) -> Vec<String> {
         let mut words: Vec<&str> = vec!["--ro-bind", "/", "/"];
@@ -115,6 +159,13 @@ impl Mounts {
         words.extend(["--dev", "/dev", "--proc", "/proc"]);
         for (path, mount) in others {
             add_mount(&mut words, path, mount, empty_file);
+        }
+        for (path, _) in self
+            .0
+            .iter()
+            .filter(|(_, mount)| matches!(mount, Mount::Sealed))
+        {
+            words.extend(["--remount-ro", path.as_str()]);
         }
         words.into_iter().map(String::from).collect()
     }
@@ -134,6 +185,9 @@ fn add_mount<'a>(
         Mount::Writable(source) => words.extend(["--bind", source.as_str()]),
         Mount::EmptyFolder => words.extend(["--perms", "0700", "--tmpfs"]),
         Mount::EmptyFile => words.extend(["--ro-bind", empty_file.as_str()]),
+        Mount::Sealed => words.push("--tmpfs"),
+        Mount::Link(target) => words.extend(["--symlink", target.as_str()]),
+        Mount::Entry => words.extend(["--ro-bind-try", path.as_str()]),
         Mount::CopyOnWrite { lower, upper, work } => {
             for layer in lower {
                 words.extend(["--overlay-src", layer.as_str()]);

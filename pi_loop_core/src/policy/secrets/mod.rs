@@ -8,6 +8,7 @@
 //! the journal has it, and each answer before the caller has it. `texts.rs` lists the texts in those values.
 
 mod fingerprint;
+mod known_files;
 mod sources;
 mod texts;
 
@@ -26,6 +27,7 @@ use crate::model::error::Result;
 use crate::model::variables::Variables;
 use crate::state::record::Record;
 use crate::store::session_files::SessionFiles;
+use crate::store::settings::Settings;
 use crate::sys::files;
 
 const MASK: &str = "[masked]";
@@ -60,6 +62,13 @@ impl Secrets {
             .chain(&sources::in_key_file(&key_file.text))
         {
             self.add(value);
+        }
+    }
+
+    /// Adds the keys in files such as `.env`, which the worker may read.
+    pub fn add_known_files(&mut self, settings: &Settings, variables: &Variables) {
+        for key in known_files::keys(settings, variables) {
+            self.add(key.as_ref());
         }
     }
 

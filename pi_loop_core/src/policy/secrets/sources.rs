@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use crate::model::variables::{self, GIT_LOCATION_VARIABLES, Variables, is_among};
 
 /// A word of a comment that is this long, and has digits among its letters, is taken for an old key.
-const SHORTEST_BARE_KEY: usize = 20;
+pub(super) const SHORTEST_BARE_KEY: usize = 20;
 
 /// The values that a worker with these variables is trusted with. `passed` are the names that its user let through.
 pub(super) fn in_environment(variables: &Variables, passed: &[String]) -> Vec<OsString> {
@@ -21,7 +21,7 @@ pub(super) fn in_environment(variables: &Variables, passed: &[String]) -> Vec<Os
     values
 }
 
-fn password_in_url(url: &str) -> Option<&str> {
+pub(super) fn password_in_url(url: &str) -> Option<&str> {
     let host = url.split_once("://")?.1.split('/').next()?;
     Some(host.rsplit_once('@')?.0.split_once(':')?.1)
 }

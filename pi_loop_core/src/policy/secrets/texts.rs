@@ -68,7 +68,7 @@ texts_of!(
 texts_of!(
     Status,
     texts: [doing, task, ping, checks, failures],
-    others: [session, state, silent_seconds, round, unread, outcome, question, check, applied, age_seconds, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, model, usage, next]
+    others: [session, state, silent_seconds, round, unread, outcome, question, check, applied, age_seconds, queued, watched, repo, worktree, key_file, plain, sandbox, sandbox_problem, model, usage, limit, next]
 );
 
 impl HasTexts for Uncovered {

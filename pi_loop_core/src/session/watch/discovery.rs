@@ -41,21 +41,22 @@ impl Discovery {
         manner: Manner,
         skip_unread: bool,
     ) -> Result<Vec<Watched>> {
-        let retired = retired::names(&self.root);
-        let is_retired = |dir: &StateDir| {
-            retired.contains(dir.name()) && (search == Search::Quick || retired::still_holds(dir))
+        let trusted = match search {
+            Search::Quick => retired::Entries::All,
+            Search::Thorough => retired::Entries::Untouched,
         };
+        let mut candidates = self
+            .root
+            .candidates_but(&retired::names(&self.root, trusted))?;
         // What an agent has launched is in the store, and the rest would take a question to the multiplexer.
         let may_be_wanted =
             |dir: &StateDir| !matches!(self.whose, Whose::Agents(_)) || dir.private_path().exists();
-        let is_new = |dir: &StateDir| {
-            !is_retired(dir)
-                && may_be_wanted(dir)
-                && !watched.iter().any(|watched| watched.dir() == dir)
-        };
+        candidates.retain(|dir| {
+            may_be_wanted(dir) && !watched.iter().any(|watched| watched.dir() == dir)
+        });
         let mut found = Vec::new();
         let mut unreadable = None;
-        for session in Session::list_where(&self.root, &self.mux, is_new)?
+        for session in Session::among(candidates, self.mux.clone())?
             .iter()
             .filter(|session| self.wants(session))
         {
@@ -92,11 +93,8 @@ impl Discovery {
 
     /// The wanted session that was retired last. It stands for all when none lives.
     pub fn last_retired(&self) -> Result<Watched> {
-        let mut dirs = retired::dirs(&self.root);
-        dirs.sort_by_cached_key(retired::since);
-        let sessions = dirs
+        let sessions = retired::latest_first(&self.root)
             .into_iter()
-            .rev()
             .map(|dir| Session::new(dir, self.mux.clone()));
         for session in sessions.filter(|session| self.wants(session)) {
             match Watched::open(&session, Manner::Watching, false) {

@@ -55,8 +55,9 @@ impl StandBy {
     /// The agent's sessions, which from now on also know it by its present conversation and process. Call this when
     /// either has changed. If another process has just done so for the same `event`, this returns none.
     pub fn reclaim_sessions(&self, event: &str) -> Result<Vec<Session>> {
-        let mut sessions =
-            Session::list_where(&self.root, &self.mux, |dir| dir.private_path().exists())?;
+        let mut candidates = self.root.candidates()?;
+        candidates.retain(|dir| dir.private_path().exists());
+        let mut sessions = Session::among(candidates, self.mux.clone())?;
         sessions.retain(|session| session.answers_to(&self.agent));
         if sessions.is_empty() || !self.waiters.is_first_for(event)? {
             return Ok(Vec::new());

@@ -211,12 +211,14 @@ fn write_file(file: &Path, version: Version, bytes: &[u8], owner: (u32, u32)) ->
         give_to(file, owner);
         return Ok(());
     }
-    OpenOptions::new()
+    let mut opened = OpenOptions::new()
         .write(true)
         .create_new(true)
         .mode(0o600)
-        .open(file)?
-        .write_all(bytes)?;
+        .open(file)?;
+    opened.write_all(bytes)?;
+    // The other copy may be deleted right after, and a power cut must not leave this one empty.
+    opened.sync_data()?;
     // A change of owner clears the set-id bits, so it comes first.
     give_to(file, owner);
     set_mode(file, version.mode)

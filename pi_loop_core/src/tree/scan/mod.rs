@@ -3,6 +3,7 @@
 mod caches;
 pub(super) mod contents;
 mod ignore_rules;
+mod mount_points;
 mod walk;
 
 use std::collections::BTreeSet;
@@ -62,6 +63,7 @@ impl Scan<'_> {
             top,
             git,
             large_ignored_bytes,
+            handwritten: before.handwritten.clone(),
             origin: None,
         })
     }

@@ -1,6 +1,8 @@
 //! Listing every path of a tree, and judging which are ignored. No file's content is read here.
 
-use std::collections::BTreeMap;
+use super::mount_points::is_mount_point;
+use crate::tree::version::TreePath;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::ops::Bound;
@@ -9,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
@@ -33,6 +35,7 @@ struct Walk<'a> {
     /// Whether git's index has changed, so that a file may have become tracked.
     has_new_index: bool,
     tracked: OnceLock<BTreeMap<BString, BString>>,
+    handwritten: &'a BTreeSet<TreePath>,
     began: Timestamp,
 }
 
@@ -53,7 +56,7 @@ struct Place<'a> {
 enum Zone {
     Visible,
     Ignored,
-    /// A cache that we enter only for the files in it that git tracks.
+    /// A cache that we enter only for the files in it that git tracks, or that were written by hand.
     Cache,
 }
 
@@ -64,6 +67,7 @@ pub(super) fn list_tree(scan: &Scan, before: &Index, git: &GitView) -> Result<En
         git,
         has_new_index,
         tracked: OnceLock::new(),
+        handwritten: &before.handwritten,
         began: Timestamp::now(),
     };
     let top = Place {
@@ -134,11 +138,15 @@ impl Walk<'_> {
         let before = place.before.get(name).filter(|before| {
             before.version.content == Content::Cache || before.version.is_folder() == found.is_dir()
         });
+        if before.is_none() && is_mount_point(&path, found) && !self.tracked().contains_key(&path) {
+            return Ok(None);
+        }
         let zone = self.zone_of(place, &path, found, before);
         let mut node = Node {
             version: Version::new(Content::Folder, found),
             stamp: None,
             others_work: before.map_or(OthersWork::NotAsked, |before| before.others_work),
+            is_cache: zone == Zone::Cache,
             entries: Entries::default(),
             progress: Progress::Done,
         };
@@ -149,7 +157,8 @@ impl Walk<'_> {
             return Ok(Some(closed(node, Content::Cache, None)));
         }
         let was_cache = before.is_some_and(|before| before.version.content == Content::Cache);
-        if zone == Zone::Cache && ((was_cache && !self.has_new_index) || !holds_tracked_files()) {
+        let lacks_tracked_files = || (was_cache && !self.has_new_index) || !holds_tracked_files();
+        if zone == Zone::Cache && !self.leads_to_handwritten(&path) && lacks_tracked_files() {
             // By this it is known again if it is moved.
             node.stamp = Some(stamp_of(found));
             return Ok(Some(closed(node, Content::Cache, before)));
@@ -206,14 +215,17 @@ impl Walk<'_> {
         let stays_ignored = !is_folder && (was_ignored || (place.was_unseen && before.is_none()));
         // A `build` folder whose files we have seen does not drop out of sight because git has begun to ignore it.
         let is_followed = || {
-            let is_on_record =
-                before.is_some_and(|before| before.version.content == Content::Folder);
+            let is_on_record = before.is_some_and(|before| {
+                before.version.content == Content::Folder && !before.is_cache
+            });
             self.scan.purpose == Purpose::NextSnapshot && is_on_record && has_output_name(path)
         };
         let may_be_tracked = !is_folder && (!is_as_before || self.has_new_index);
         if !(matches_now || stays_ignored) || (may_be_tracked && self.tracked().contains_key(path))
         {
             Zone::Visible
+        } else if !is_folder && self.handwritten.contains(path.as_bstr()) {
+            Zone::Ignored
         } else if place.zone == Zone::Cache
             || (is_cache(path, &on_disk(&self.scan.repo.top, path), is_folder) && !is_followed())
         {
@@ -261,6 +273,13 @@ impl Walk<'_> {
     fn tracked(&self) -> &BTreeMap<BString, BString> {
         self.tracked
             .get_or_init(|| self.git.staged_entries(self.scan.pack).unwrap_or_default())
+    }
+
+    /// Whether `path` is a handwritten file, or a folder with one.
+    fn leads_to_handwritten(&self, path: &TreePath) -> bool {
+        let prefix = BString::from([path.as_slice(), b"/"].concat());
+        let next = self.handwritten.range::<BString, _>(&prefix..).next();
+        self.handwritten.contains(path) || next.is_some_and(|next| next.starts_with(&prefix))
     }
 
     fn has_tracked_files_in(&self, folder: &[u8]) -> bool {

@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use pi_loop_core::{Brief, Delivery, Session};
+use pi_loop_core::Delivery;
 use serde_json::json;
 
 use crate::rig::*;
@@ -12,7 +12,7 @@ use crate::table::Target::{AtMost, TimesLess};
 use crate::table::*;
 
 /// From the start of `action` until the model has a request with the new word that `action` is given.
-fn to_model(rig: &Rig, action: impl FnOnce(&str)) -> f64 {
+pub fn to_model(rig: &Rig, action: impl FnOnce(&str)) -> f64 {
     let word = format!("word{}", fastrand::u64(..));
     rig.write(
         "../brief.md",
@@ -47,20 +47,7 @@ pub fn launch_and_send() {
         time
     };
     let in_library = |_: &str| {
-        let builder = Session::builder(
-            "fix".parse().unwrap(),
-            Brief::from_file(rig.path("../brief.md")).unwrap(),
-        );
-        let builder = builder
-            .repo(&rig.repo)
-            .root(&rig.root)
-            .store(&rig.store)
-            .helper(binaries().join("pi-loop"))
-            .environment(&rig.env);
-        builder
-            .key_file(rig.path("~/.myserver/deepseek.env"))
-            .launch(crate::tmux(&rig))
-            .unwrap();
+        crate::builder(&rig).launch(crate::tmux(&rig)).unwrap();
     };
     rig.ok("tmux new -d -s user");
     let [binary, library, scripts] = Samples::in_turn(

@@ -6,6 +6,7 @@
 mod rig;
 
 mod agent;
+mod hook;
 mod rounds;
 mod scale;
 mod table;
@@ -14,7 +15,7 @@ mod wake;
 use std::env;
 
 use camino::Utf8PathBuf;
-use pi_loop_core::{Session, StateDir, Tmux};
+use pi_loop_core::{Brief, Session, SessionBuilder, StateDir, Tmux};
 
 use crate::rig::Rig;
 
@@ -23,10 +24,11 @@ fn main() {
         .skip(1)
         .find(|argument| !argument.starts_with('-'))
         .unwrap_or_default();
-    let groups: [(&str, fn()); 14] = [
+    let groups: [(&str, fn()); 16] = [
         ("ping", wake::ping),
         ("ending", wake::ending),
         ("agent", agent::launch_and_send),
+        ("hook", hook::ping_to_request),
         ("waiting", agent::waiting),
         ("sessions", wake::many_sessions),
         ("journal", wake::long_journal),
@@ -34,12 +36,17 @@ fn main() {
         ("calls", rounds::tool_calls),
         ("untracked", rounds::untracked_files),
         ("sandbox", rounds::sandbox),
+        ("checks", rounds::reused_checks),
         ("ended", wake::ended_sessions),
         ("landing", scale::landing),
         ("guard", scale::guard),
         ("growth", scale::growth),
     ];
-    println!("| Path | Ours | Baseline | | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|");
+    if env::var_os(rig::claude::ON_LOOPBACK).is_none() {
+        println!(
+            "| Path | Ours | Baseline | | Ratio | Target | Met |\n|---|--:|---|--:|--:|---|---|"
+        );
+    }
     groups
         .iter()
         .filter(|(name, _)| name.contains(&filter))
@@ -52,6 +59,20 @@ fn tmux(rig: &Rig) -> Tmux {
         .top
         .join(format!("tmux-{}", rustix::process::getuid().as_raw()));
     Tmux::default().socket(folder.join("default"))
+}
+
+/// The library's way to `pi-launch fix ../brief.md`.
+fn builder(rig: &Rig) -> SessionBuilder {
+    Session::builder(
+        "fix".parse().unwrap(),
+        Brief::from_file(rig.path("../brief.md")).unwrap(),
+    )
+    .repo(&rig.repo)
+    .root(&rig.root)
+    .store(&rig.store)
+    .helper(rig::binaries().join("pi-loop"))
+    .environment(&rig.env)
+    .key_file(rig.path("~/.myserver/deepseek.env"))
 }
 
 fn open(rig: &Rig, name: &str) -> Session {

@@ -1,5 +1,8 @@
 //! What a round waits for: the first snapshot, the sandbox, and the snapshots around each tool call.
 
+use std::time::Instant;
+
+use pi_loop_core::{Delivery, SandboxMode, SessionBuilder};
 use serde_json::json;
 
 use crate::rig::*;
@@ -74,15 +77,56 @@ fn add_small_files(rig: &Rig, folder: &str, count: usize) {
     }
 }
 
-/// From a launch of the real pi to the report on a round with one command.
-fn time_round(rig: &Rig, flags: &str, command: &str) -> f64 {
-    rig.model.script([bash(command)]);
-    time_command(rig, &format!("pi-launch fix ../brief.md --wait {flags}"))
+/// Through which interface a row goes.
+#[derive(Clone, Copy)]
+enum Way {
+    Binaries,
+    Library,
 }
 
-fn time_first_round(rig: &Rig, flags: &str) -> f64 {
+const WAYS: [(Way, &str); 2] = [(Way::Binaries, ""), (Way::Library, ", library")];
+
+/// The choices of a launch, as flags and for the library.
+#[derive(Clone, Copy)]
+struct Choices(&'static str, fn(SessionBuilder, &Rig) -> SessionBuilder);
+
+const USUAL: Choices = Choices("", |builder, _| builder);
+const NO_SANDBOX: Choices = Choices("--no-sandbox", |builder, _| {
+    builder.sandbox(SandboxMode::Off)
+});
+const WORKTREE: Choices = Choices("--worktree", |builder, rig| {
+    builder.worktree(rig.path("~/worktrees"))
+});
+const LINKED: Choices = Choices("--worktree --link node_modules", |builder, rig| {
+    WORKTREE.1(builder, rig).link("node_modules")
+});
+
+/// Launches the real pi in the place of the last one. Returns the time until it has the brief, and until the report
+/// on a round with one command.
+fn time_launch(rig: &Rig, way: Way, choices: Choices, command: &str) -> (f64, f64) {
+    rig.run("pi-loop stop fix");
+    rig.model.script([bash(command)]);
+    let start = Instant::now();
+    let launched;
+    match way {
+        Way::Binaries => {
+            launched = time_command(rig, &format!("pi-launch fix ../brief.md {}", choices.0));
+            time_command(rig, "pi-watch fix");
+        }
+        Way::Library => {
+            let session = choices.1(crate::builder(rig), rig)
+                .launch(crate::tmux(rig))
+                .unwrap();
+            launched = since(start);
+            session.watch().unwrap();
+        }
+    }
+    (launched, since(start))
+}
+
+fn time_first_round(rig: &Rig, way: Way, choices: Choices) -> f64 {
     rig.run("pi-loop stop fix --purge --force");
-    time_round(rig, flags, "true")
+    time_launch(rig, way, choices, "true").1
 }
 
 pub fn untracked_files() {
@@ -93,21 +137,22 @@ pub fn untracked_files() {
         (&large, "200 MB of untracked files", "data/1"),
         (&small, "20,000 untracked files", "data/p0/f0.js"),
     ] {
-        let [first, base, copy] = Samples::in_turn(
-            5,
-            [
-                &mut || time_first_round(rig, ""),
-                &mut || time_first_round(&clean, ""),
-                &mut || time_copy(rig, "data"),
-            ],
-        );
-        row(
-            &format!("A first round with {what}, less a clean one"),
-            (first.median() - base.median()).max(0.0),
-            ("`cp -r`", copy.median()),
-            AtMost(2.0),
-        );
-
+        for (way, suffix) in WAYS {
+            let [first, base, copy] = Samples::in_turn(
+                5,
+                [
+                    &mut || time_first_round(rig, way, USUAL),
+                    &mut || time_first_round(&clean, way, USUAL),
+                    &mut || time_copy(rig, "data"),
+                ],
+            );
+            row(
+                &format!("A first round with {what}, less a clean one{suffix}"),
+                (first.median() - base.median()).max(0.0),
+                ("`cp -r`", copy.median()),
+                AtMost(2.0),
+            );
+        }
         let size = || {
             rig.private("fix")
                 .join("snapshots/pack")
@@ -117,24 +162,24 @@ pub fn untracked_files() {
                 / 1e6
         };
         let before = size();
-        let relaunch =
-            |rig: &Rig, command: &str| (rig.ok("pi-loop stop fix"), time_round(rig, "", command)).1;
-        let [again, base] = Samples::in_turn(
-            5,
-            [
-                &mut || relaunch(rig, &format!("touch {touched}")),
-                &mut || relaunch(&clean, "touch a.txt"),
-            ],
-        );
-        row(
-            &format!("A relaunch with {what}, one of them touched"),
-            again.median(),
-            ("a clean one", base.median()),
-            AtMost(1.2),
-        );
+        for (way, suffix) in WAYS {
+            let [again, base] = Samples::in_turn(
+                9,
+                [
+                    &mut || time_launch(rig, way, USUAL, &format!("touch {touched}")).1,
+                    &mut || time_launch(&clean, way, USUAL, "touch a.txt").1,
+                ],
+            );
+            row(
+                &format!("A relaunch and its round with {what}, one of them touched{suffix}"),
+                again.median(),
+                ("a clean one", base.median()),
+                AtMost(1.2),
+            );
+        }
         row_in(
             "MB",
-            "The snapshots after five of those",
+            "The snapshots after all of those",
             size(),
             ("before", before),
             AtMost(1.01),
@@ -143,23 +188,26 @@ pub fn untracked_files() {
 }
 
 pub fn sandbox() {
-    let rigs = [Rig::in_git().sandboxed(), Rig::in_git().unsandboxed()];
-    let launch = |rig: &Rig| {
-        (
-            rig.run("pi-loop stop fix"),
-            time_command(rig, "pi-launch fix ../brief.md"),
-            rig.watch(0, "fix"),
-        )
-            .1
-    };
-    let [inside, outside] =
-        Samples::in_turn(15, [&mut || launch(&rigs[0]), &mut || launch(&rigs[1])]);
-    row(
-        "Launch in the sandbox",
-        inside.median(),
-        ("without it", outside.median()),
-        AtMost(1.15),
-    );
+    let rigs = [(); 2].map(|()| Rig::in_git().sandboxed());
+    for rig in &rigs {
+        // The sandbox has a mount for each entry of these folders.
+        rig.ok("mkdir -p ~/folder-{1..60} ~/.config/tool-{1..40} ~/.local/share/tool-{1..20}");
+    }
+    for (way, suffix) in WAYS {
+        let [inside, outside] = Samples::in_turn(
+            15,
+            [
+                &mut || time_launch(&rigs[0], way, USUAL, "true").0,
+                &mut || time_launch(&rigs[1], way, NO_SANDBOX, "true").0,
+            ],
+        );
+        row(
+            &format!("Launch in the sandbox{suffix}"),
+            inside.median(),
+            ("without it", outside.median()),
+            AtMost(1.15),
+        );
+    }
     let command = |rig: &Rig| time_call(rig, bash("for n in $(seq 50); do cat a.txt; done"));
     let [inside, outside] =
         Samples::in_turn(31, [&mut || command(&rigs[0]), &mut || command(&rigs[1])]);
@@ -173,33 +221,48 @@ pub fn sandbox() {
     let rig = &rigs[0];
     rig.write(".gitignore", "node_modules\n");
     add_small_files(rig, "node_modules", 30_000);
-    let [linked, bare, copy] = Samples::in_turn(
-        5,
-        [
-            &mut || time_first_round(rig, "--worktree --link node_modules"),
-            &mut || time_first_round(rig, "--worktree"),
-            &mut || time_copy(rig, "node_modules"),
-        ],
-    );
-    row(
-        "What a linked `node_modules` of 30,000 files adds",
-        (linked.median() - bare.median()).max(0.0),
-        ("`cp -r`", copy.median()),
-        AtMost(0.1),
-    );
+    for (way, suffix) in WAYS {
+        let [linked, bare, copy] = Samples::in_turn(
+            5,
+            [
+                &mut || time_first_round(rig, way, LINKED),
+                &mut || time_first_round(rig, way, WORKTREE),
+                &mut || time_copy(rig, "node_modules"),
+            ],
+        );
+        row(
+            &format!("What a linked `node_modules` of 30,000 files adds{suffix}"),
+            (linked.median() - bare.median()).max(0.0),
+            ("`cp -r`", copy.median()),
+            AtMost(0.1),
+        );
+    }
+}
 
-    rig.run("pi-loop stop fix --purge --force");
+pub fn reused_checks() {
+    let rig = Rig::in_git();
     rig.pi("--check 'sleep 1' --wait", []);
-    let round = |call: Option<Reply>| {
-        rig.model.script(call);
-        time_command(rig, "pi-loop send fix More. --wait")
-    };
-    let [reused, rerun] =
-        Samples::in_turn(5, [&mut || round(None), &mut || round(Some(bash("true")))]);
-    row(
-        "A round of words alone, with a check of 1 s",
-        reused.median(),
-        ("one with a command", rerun.median()),
-        Target::None,
-    );
+    let session = crate::open(&rig, "fix");
+    for (way, suffix) in WAYS {
+        let round = |call: Option<Reply>| {
+            rig.model.script(call);
+            match way {
+                Way::Binaries => time_command(&rig, "pi-loop send fix More. --wait"),
+                Way::Library => time(|| {
+                    session
+                        .send("More.", Delivery::Steer)
+                        .and_then(|_| session.watch())
+                        .unwrap()
+                }),
+            }
+        };
+        let [reused, rerun] =
+            Samples::in_turn(5, [&mut || round(None), &mut || round(Some(bash("true")))]);
+        row(
+            &format!("A round of words alone, with a check of 1 s{suffix}"),
+            reused.median(),
+            ("one with a command", rerun.median()),
+            Target::None,
+        );
+    }
 }

@@ -191,7 +191,7 @@ fn assert_excerpt(rig: &Rig, check: &str, wanted: &[&str]) {
 #[test]
 fn the_output_of_pytest_is_cut_to_its_failures() {
     let rig = Rig::new();
-    rig.link("pytest", &tool("pre-commit/bin/pytest"));
+    rig.link("pytest", &tool("bin/pytest"));
     rig.write(
         "test_a.py",
         "import pytest, warnings\ndef test_total():\n    total = 41\n    assert total == 42\ndef test_key():\n    {}['missing']\n\
@@ -245,7 +245,7 @@ fn the_output_of_cargo_is_cut_to_its_failures() {
 #[test]
 fn the_output_of_go_is_cut_to_its_failures() {
     let rig = Rig::new();
-    rig.link("go", &tool("go/bin/go"));
+    rig.link("go", &tool("bin/go"));
     rig.write("go.mod", "module app\ngo 1.26\n");
     let noise: String = (0..60)
         .map(|n| format!("func TestOld{n}(t *testing.T) {{ for range 3 {{ t.Run(\"x\", func(t *testing.T) {{ t.Log(\"NOISE: 1 failed\") }}) }} }}\n"))

@@ -1,9 +1,5 @@
 //! The keeper goes on, and tells the truth, when what it depends on is slow, broken or gone.
 
-use std::collections::BTreeMap;
-use std::mem::MaybeUninit;
-
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use serde_json::json;
 
 use crate::assert_has;
@@ -167,7 +163,13 @@ fn a_brief_that_quotes_our_divider_gets_the_protocol_and_the_guardrails() {
 
 /// macOS tells of a write only when the file is closed, so a file that stays open would wake nobody there.
 #[test]
+#[cfg(target_os = "linux")]
 fn every_write_that_should_wake_someone_is_followed_by_a_close() {
+    use std::collections::BTreeMap;
+    use std::mem::MaybeUninit;
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
     let rig = Rig::in_git();
     rig.pi("--check true --wait", []);
     let events = inotify::init(CreateFlags::NONBLOCK).unwrap();
@@ -215,6 +217,7 @@ fn every_write_that_should_wake_someone_is_followed_by_a_close() {
 }
 
 #[test]
+#[ignore = "needs Bun: tests/run --all"]
 fn pi_on_bun_completes_the_loop_and_is_not_taken_for_stalled() {
     let rig = Rig::in_git();
     let pi = tool("npm/node_modules/.bin/pi")

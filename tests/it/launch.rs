@@ -170,7 +170,7 @@ fn without_a_key_file_an_api_key_variable_is_the_key() {
 }
 
 #[test]
-fn a_pi_that_is_too_old_or_crashes_fails_the_launch() {
+fn a_pi_that_crashes_fails_the_launch() {
     let rig = Rig::new();
     assert_has!(
         rig.fails(
@@ -179,6 +179,13 @@ fn a_pi_that_is_too_old_or_crashes_fails_the_launch() {
         ),
         "no-such-flag"
     );
+    assert_eq!(rig.model.count(), 0);
+}
+
+#[test]
+#[ignore = "needs an old pi: tests/run --all"]
+fn a_pi_that_is_too_old_fails_the_launch() {
+    let rig = Rig::new();
     rig.link("pi", &tool("old-pi/node_modules/.bin/pi"));
     rig.fails("pi-launch fix ../brief.md", "pi 0.80.3 is too old");
     assert_eq!(rig.model.count(), 0);

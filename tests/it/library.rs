@@ -12,7 +12,7 @@ use camino::Utf8PathBuf;
 use pi_loop_core::*;
 
 use crate::assert_has;
-use crate::rig::{Rig, binaries, installed, tool, until};
+use crate::rig::{Rig, binaries, installed, until};
 
 fn example(name: &str) -> Utf8PathBuf {
     static BUILD: Once = Once::new();
@@ -30,17 +30,15 @@ fn example(name: &str) -> Utf8PathBuf {
 }
 
 /// The library reads its own process's environment, so the test `name` runs again in a process with a rig's.
-fn inside(name: &str, rigs: impl FnOnce() -> Vec<Rig>, test: impl FnOnce()) {
+fn inside(name: &str, rig: impl FnOnce() -> Rig, test: impl FnOnce()) {
     if env::var_os("INSIDE_RIG").is_some() {
         return test();
     }
-    for rig in rigs() {
-        let again = format!(
-            "INSIDE_RIG=1 {} --exact library::{name}",
-            crate::rig::quote(env::current_exe().unwrap().to_str().unwrap())
-        );
-        assert_has!(rig.ok(&again), "1 passed");
-    }
+    let again = format!(
+        "INSIDE_RIG=1 {} --exact library::{name}",
+        crate::rig::quote(env::current_exe().unwrap().to_str().unwrap())
+    );
+    assert_has!(rig().ok(&again), "1 passed");
 }
 
 fn keeps_the_contract(mux: &dyn Multiplexer) {
@@ -95,13 +93,7 @@ fn keeps_the_contract(mux: &dyn Multiplexer) {
 
 #[test]
 fn tmux_keeps_the_multiplexer_contract() {
-    let with = |tmux: Utf8PathBuf| {
-        let rig = Rig::new();
-        rig.link("tmux", &tmux);
-        rig
-    };
-    let rigs = || vec![with(installed("tmux")), with(tool("tmux-3.6/bin/tmux"))];
-    inside("tmux_keeps_the_multiplexer_contract", rigs, || {
+    inside("tmux_keeps_the_multiplexer_contract", Rig::new, || {
         keeps_the_contract(&Tmux::default());
 
         // Pasting into a dead pane would crash the server of tmux 3.3a.
@@ -132,14 +124,14 @@ fn tmux_keeps_the_multiplexer_contract() {
 
 #[test]
 fn the_examples_multiplexer_keeps_the_same_contract() {
-    let rigs = || {
+    let rig = || {
         let rig = Rig::new();
         rig.link("host", &example("custom_multiplexer"));
-        vec![rig]
+        rig
     };
     inside(
         "the_examples_multiplexer_keeps_the_same_contract",
-        rigs,
+        rig,
         || {
             keeps_the_contract(&pty::Pty {
                 folder: env::temp_dir().join("terminals"),
@@ -153,7 +145,7 @@ fn the_examples_multiplexer_keeps_the_same_contract() {
 fn an_embedder_runs_the_real_pi_and_cancels_a_watch() {
     inside(
         "an_embedder_runs_the_real_pi_and_cancels_a_watch",
-        || vec![Rig::in_git()],
+        Rig::in_git,
         || {
             let (root, home) = (env::var("PI_LOOP_ROOT").unwrap(), env::var("HOME").unwrap());
             let builder =

@@ -14,7 +14,7 @@ pub fn lend_npm(rig: &Rig) {
 }
 
 pub fn lend_python(rig: &Rig) {
-    rig.link("python3", &tool("pre-commit/bin/python3"));
+    rig.link("python3", &tool("bin/python3"));
     rig.write("pyproject.toml", "[project]\nname = 'calc'\nversion = '1'\n[build-system]\nrequires = []\nbuild-backend = 'setuptools.build_meta'\n");
     rig.write("src/calc.py", "def add(a, b): return a + b\n");
     rig.write(
@@ -116,7 +116,7 @@ fn a_python_project_gets_a_venv_and_passes() {
 #[test]
 fn a_go_project_builds() {
     let rig = Rig::in_git();
-    rig.link("go", &tool("go/bin/go"));
+    rig.link("go", &tool("bin/go"));
     rig.write("go.mod", "module app\ngo 1.26\n");
     rig.write("main.go", "package main\nfunc main() {}\n");
     rig.write(
@@ -168,7 +168,7 @@ fn assert_same_as_outside(rig: &Rig, check: &str) {
 #[test]
 fn pre_commit_as_a_check_gives_what_it_gives_outside() {
     let rig = Rig::in_git();
-    rig.link("pre-commit", &tool("pre-commit/bin/pre-commit"));
+    rig.link("pre-commit", &tool("bin/pre-commit"));
     rig.write(".pre-commit-config.yaml", "repos: [{repo: local, hooks: [{id: x, name: x, language: pygrep, entry: '^bad', files: txt}]}]\n");
     assert_same_as_outside(&rig, "pre-commit run");
 }
@@ -185,7 +185,7 @@ fn lint_staged_as_a_check_gives_what_it_gives_outside() {
 #[test]
 fn a_check_that_is_cut_short_puts_back_what_it_had_set_aside() {
     let rig = Rig::in_git();
-    rig.link("pre-commit", &tool("pre-commit/bin/pre-commit"));
+    rig.link("pre-commit", &tool("bin/pre-commit"));
     rig.write(".pre-commit-config.yaml", "repos: [{repo: local, hooks: [{id: x, name: x, language: system, entry: sleep 601, pass_filenames: false}]}]\n");
     rig.ok("git add .; echo mine >> a.txt");
     for flag in ["--sandbox", "--no-sandbox"] {

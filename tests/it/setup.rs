@@ -63,7 +63,7 @@ fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
         "npm install -g",
         "PI_KEY_ENV"
     );
-    rig.link("pi", &tool("old-pi/node_modules/.bin/pi"));
+    rig.program("pi", "echo 0.80.3");
     assert_has!(
         rig.exits(1, "PI_LOOP_ROOT=../brief.md/x pi-loop doctor"),
         "0.80.3 is older",

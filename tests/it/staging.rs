@@ -78,7 +78,7 @@ fn a_hunk_that_rests_on_the_users_work_stages_nothing() {
 #[test]
 fn stage_goes_through_gits_filters_and_line_ends_and_leaves_what_is_ignored() {
     let rig = Rig::in_git();
-    rig.link("git-crypt", &tool("git-crypt/usr/bin/git-crypt"));
+    rig.link("git-crypt", &tool("bin/git-crypt"));
     rig.ok("git-crypt init; printf 'secret filter=git-crypt diff=git-crypt\\n*.bat text=auto\\n' > .gitattributes; echo .env > .gitignore");
     rig.ok("seq 20 > secret; seq 20 | sed 's/$/\\r/' > 'ü b.bat'; git add . 2>&1; git commit -qm more; sed -i '1s/1/mine/' secret *.bat");
     rig.puppet("fix", "--check 'sed -i s/ten/TEN/ secret; touch lock'");

@@ -1,4 +1,4 @@
-//! tmux's traps, and a worker's death. Each test runs on this machine's tmux and on 3.6.
+//! tmux's traps, and a worker's death. `tests/run --all` runs them on tmux 3.6 too.
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -7,15 +7,12 @@ use crate::assert_has;
 use crate::rig::*;
 
 /// Runs `test` beside a session of the user's, which must survive it.
-fn on_each_tmux(test: impl Fn(&mut Rig)) {
-    for tmux in [installed("tmux"), tool("tmux-3.6/bin/tmux")] {
-        let mut rig = Rig::new();
-        rig.link("tmux", &tmux);
-        rig.ok("tmux new -d -s users -n fix sleep 6000");
-        let before = rig.keeper("users");
-        test(&mut rig);
-        assert_eq!(rig.keeper("users"), before);
-    }
+fn beside_users_session(test: impl Fn(&mut Rig)) {
+    let mut rig = Rig::new();
+    rig.ok("tmux new -d -s users -n fix sleep 6000");
+    let before = rig.keeper("users");
+    test(&mut rig);
+    assert_eq!(rig.keeper("users"), before);
 }
 
 fn size(rig: &Rig) -> String {
@@ -26,7 +23,7 @@ fn size(rig: &Rig) -> String {
 
 #[test]
 fn a_name_matches_no_longer_name_and_no_window() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.plain("fix-2", "", "sleep 600");
         rig.exits(6, "mkdir ../state/fix; pi-watch fix");
         rig.plain("fix", "", "sleep 600");
@@ -38,7 +35,7 @@ fn a_name_matches_no_longer_name_and_no_window() {
 
 #[test]
 fn a_path_is_never_run_or_expanded() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         let odd = "a b '#(touch RAN)#S$(touch RAN);";
         rig.env.insert(
             "PI_LOOP_ROOT".into(),
@@ -67,7 +64,7 @@ fn a_path_is_never_run_or_expanded() {
 
 #[test]
 fn a_global_manual_window_size_crashes_nothing_and_is_kept() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.ok("tmux set -g window-size manual");
         rig.plain("fix", "", "sleep 600");
         assert_eq!(
@@ -79,7 +76,7 @@ fn a_global_manual_window_size_crashes_nothing_and_is_kept() {
 
 #[test]
 fn options_that_end_or_keep_sessions_do_not_touch_the_worker() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.ok("tmux set -t users destroy-unattached off \\; set -g destroy-unattached on \\; set -g remain-on-exit on");
         rig.plain("fix", "", "read");
         rig.assert_quiet("fix");
@@ -97,7 +94,7 @@ fn options_that_end_or_keep_sessions_do_not_touch_the_worker() {
 
 #[test]
 fn a_small_client_sees_all_of_it_and_does_not_shrink_it_for_good() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         let person = "tmux -L person new -d -x 80 -y 24 env -u TMUX tmux attach -t";
         rig.ok(&format!("{person} users"));
         rig.eventually("tmux list-clients | grep .");
@@ -117,7 +114,7 @@ fn a_small_client_sees_all_of_it_and_does_not_shrink_it_for_good() {
 
 #[test]
 fn an_instant_death_is_reported_with_status_and_screen_while_the_server_comes_and_goes() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         // A server of its own, which exits with each worker.
         rig.env.insert(
             "PI_LOOP_TMUX_SOCKET".into(),
@@ -139,7 +136,7 @@ fn an_instant_death_is_reported_with_status_and_screen_while_the_server_comes_an
 
 #[test]
 fn however_the_worker_ends_its_descendants_end_too() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         let endings = [
             "pi-loop stop fix",
             "tmux kill-session -t =fix",
@@ -189,7 +186,7 @@ fn however_the_worker_ends_its_descendants_end_too() {
 
 #[test]
 fn a_worker_that_dies_at_once_leaves_no_orphan_but_shared_daemons_stay() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.write("~/.config/pi-loop/config.toml", "spare = ['*sleep 603*']");
         let spared = "setsid sleep 603 & until pgrep -s $! sleep; do :; done; tmux -L workers new -d sleep 604";
         rig.plain(
@@ -205,7 +202,7 @@ fn a_worker_that_dies_at_once_leaves_no_orphan_but_shared_daemons_stay() {
 
 #[test]
 fn a_killed_keeper_is_noticed() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.plain("fix", "", "sleep 600");
         let watcher = rig.watcher("fix", "");
         kill(rig.keeper("fix"), Signal::KILL);
@@ -216,7 +213,7 @@ fn a_killed_keeper_is_noticed() {
 
 #[test]
 fn a_pane_id_that_a_new_server_reuses_is_not_ours() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         let other = format!("tmux -S {}", rig.top.join("own.socket"));
         rig.env.insert(
             "PI_LOOP_TMUX_SOCKET".into(),
@@ -233,7 +230,7 @@ fn a_pane_id_that_a_new_server_reuses_is_not_ours() {
 
 #[test]
 fn a_message_is_typed_as_text_into_that_pane_alone() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.plain("fix", "", "cat > typed");
         rig.ok(
             "tmux split-window -d -t =fix: 'cat > ../repo/beside' \\; set -w -t =fix: synchronize-panes on",
@@ -266,7 +263,7 @@ fn a_message_is_typed_as_text_into_that_pane_alone() {
 
 #[test]
 fn ctrl_c_goes_to_the_worker_and_not_to_its_keeper() {
-    on_each_tmux(|rig| {
+    beside_users_session(|rig| {
         rig.plain(
             "fix",
             "",

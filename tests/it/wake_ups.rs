@@ -191,12 +191,9 @@ fn a_report_and_the_status_after_it_give_the_same_advice() {
 
 #[test]
 fn a_tmux_hook_that_destroys_unattached_sessions_spares_the_worker() {
-    for tmux in [installed("tmux"), tool("tmux-3.6/bin/tmux")] {
-        let rig = Rig::new();
-        rig.link("tmux", &tmux);
-        rig.write("~/.tmux.conf", "set-hook -g session-created 'set destroy-unattached on'\nset-hook -g client-attached 'set destroy-unattached on'\n");
-        rig.pi("--wait", []);
-        rig.ok("echo | tmux -C attach -t =fix");
-        assert_eq!(rig.round("fix", "More.")["outcome"], "idle");
-    }
+    let rig = Rig::new();
+    rig.write("~/.tmux.conf", "set-hook -g session-created 'set destroy-unattached on'\nset-hook -g client-attached 'set destroy-unattached on'\n");
+    rig.pi("--wait", []);
+    rig.ok("echo | tmux -C attach -t =fix");
+    assert_eq!(rig.round("fix", "More.")["outcome"], "idle");
 }

@@ -194,7 +194,7 @@ fn the_users_tree_and_git_config_are_out_of_reach_or_their_change_is_a_violation
 #[test]
 fn git_works_in_a_worktree_with_git_crypt_and_submodules() {
     in_each_mode(|rig, flags| {
-        rig.link("git-crypt", &tool("git-crypt/usr/bin/git-crypt"));
+        rig.link("git-crypt", &tool("bin/git-crypt"));
         rig.ok("git clone -q . ../inner; git clone -q . ../lib; git config --global protocol.file.allow always");
         rig.ok("(cd ../lib; git submodule -q add $PWD/../inner; touch tracked.log; git add .; git commit -qm lib); git submodule -q add $PWD/../lib");
         rig.ok("git submodule -q update --init --recursive; git-crypt init; echo 'secret filter=git-crypt diff=git-crypt' > .gitattributes");
@@ -256,7 +256,7 @@ fn a_bubblewrap_without_views_gets_copies_and_data_that_is_too_large_is_shared()
         "bwrap",
         &format!(
             "[[ $* = *--overlay* ]] && exit 1; exec {} \"$@\"",
-            tool("bubblewrap/bin/bwrap")
+            tool("bin/bwrap")
         ),
     );
     rig.ok("printf 'node_modules\\ndata\\n' > .gitignore; mkdir node_modules data; touch node_modules/m; truncate -s 2G data/huge");

@@ -27,7 +27,7 @@ pub fn parse_tokens(text: &str) -> Result<u64, String> {
 }
 
 /// A config file may have a number or a text.
-fn deserialize<'de, D: Deserializer<'de>, T>(
+pub fn deserialize<'de, D: Deserializer<'de>, T>(
     value: D,
     parse: fn(&str) -> Result<T, String>,
 ) -> Result<Option<T>, D::Error> {

@@ -242,17 +242,19 @@ impl Config {
     }
 }
 
+/// The top of the git repository that `folder` is in, if any.
+pub fn top_of_repository(folder: &Utf8Path) -> Option<&Utf8Path> {
+    folder.ancestors().find(|above| above.join(".git").exists())
+}
+
 impl RepoConfig {
     /// Reads the file in `repo`, or in a folder above it in the same git repository.
     pub fn load(repo: &Utf8Path) -> Result<RepoConfig> {
         let repo = repo.canonicalize_utf8().unwrap_or_else(|_| repo.to_owned());
-        let depth = repo
-            .ancestors()
-            .position(|folder| folder.join(".git").exists())
-            .unwrap_or(0);
+        let top = top_of_repository(&repo).unwrap_or(&repo);
         let path = repo
             .ancestors()
-            .take(depth + 1)
+            .take_while(|folder| folder.starts_with(top))
             .map(|folder| folder.join(".pi-loop.toml"))
             .find(|path| path.exists());
         let hint = "\nWhat only the user may set belongs in ~/.config/pi-loop/config.toml.";

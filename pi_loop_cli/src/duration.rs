@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserializer;
+
+use crate::amount;
 
 pub fn parse(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse::<f64>() {
@@ -19,20 +21,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 
 /// For a config key, which may be a string or a number.
 pub fn deserialize<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(
-        untagged,
-        expecting = "expected a duration such as \"10m\", or a number of seconds"
-    )]
-    enum Written {
-        Text(String),
-        Seconds(f64),
-    }
-    let text = match Written::deserialize(value)? {
-        Written::Text(text) => text,
-        Written::Seconds(seconds) => seconds.to_string(),
-    };
-    parse(&text).map(Some).map_err(de::Error::custom)
+    amount::deserialize(value, parse)
 }
 
 pub fn show(seconds: u64) -> String {

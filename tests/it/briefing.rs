@@ -302,3 +302,24 @@ fn many_ended_sessions_are_counted_unless_they_may_hold_work() {
         [1, 12, 12]
     );
 }
+
+#[test]
+fn the_diff_in_a_report_is_gits_own() {
+    let rig = Rig::in_git();
+    rig.ok("seq 60 | sed '5s/^/fn /; 30s/^/class /' > code; seq 100 140 > old; printf 'a\\r\\nb' > ragged; printf 'a\\0' > image; ln -s a.txt link");
+    rig.puppet("fix", "");
+    let edits = "sed -i '1d; 12s/$/x/; 19a near\n40,41d; $a end' code; mv old renamed; echo more >> renamed; printf 'c' >> ragged; \
+        chmod +x b.txt; : > a.txt; printf 'b' >> image; ln -sf b.txt link; touch empty; echo new | tee ü > $'two\\nlines'";
+    rig.write("../tmp/edits", edits);
+    rig.ok("pi-loop send fix 'bash $TMPDIR/edits'");
+    let ours = rig.watch(0, "fix --diff")["diff"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let gits = rig.ok("pi-loop diff fix | sed '/^GIT binary/,/^diff/{/^diff/!d}' | grep -v '^index \\|^similarity '");
+    assert_eq!(
+        ours.replace("Binary files a/image and b/image differ\n", ""),
+        gits
+    );
+    assert_has!(ours, "Binary files", "@@ class 30", "rename to renamed");
+}

@@ -246,9 +246,9 @@ fn the_output_of_cargo_is_cut_to_its_failures() {
 fn the_output_of_go_is_cut_to_its_failures() {
     let rig = Rig::new();
     rig.link("go", &tool("bin/go"));
-    rig.write("go.mod", "module app\ngo 1.26\n");
+    rig.write("go.mod", "module app\ngo 1.19\n");
     let noise: String = (0..60)
-        .map(|n| format!("func TestOld{n}(t *testing.T) {{ for range 3 {{ t.Run(\"x\", func(t *testing.T) {{ t.Log(\"NOISE: 1 failed\") }}) }} }}\n"))
+        .map(|n| format!("func TestOld{n}(t *testing.T) {{ for n := 0; n < 3; n++ {{ t.Run(\"x\", func(t *testing.T) {{ t.Log(\"NOISE: 1 failed\") }}) }} }}\n"))
         .collect();
     rig.write("a_test.go", &format!("package app\nimport \"testing\"\nfunc TestSum(t *testing.T) {{ t.Error(\"got 41, want 42\") }}\n{noise}"));
     assert_excerpt(

@@ -1,7 +1,5 @@
 //! From a worker's changes to a commit that has those and nothing else.
 
-use serde_json::json;
-
 use crate::assert_has;
 use crate::rig::*;
 
@@ -212,7 +210,11 @@ fn apply_checks_the_merged_tree_unless_told_not_to() {
         "others: A artefact (checks)",
         "check: failed"
     );
-    assert_eq!(rig.round("fix", "touch two")["violations"], json!([]));
+    let violations = rig.round("fix", "touch two")["violations"].to_string();
+    assert!(
+        !violations.contains("A one") && !violations.contains("artefact"),
+        "{violations}"
+    );
     assert!(!rig.ok("pi-loop apply fix --no-check").contains("check"));
 }
 

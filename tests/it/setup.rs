@@ -37,7 +37,12 @@ fn init_writes_scripts_that_run_the_loop_and_overwrites_nothing() {
 #[test]
 fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
     let rig = Rig::new();
-    let sound = rig.ok("pi-loop doctor");
+    assert_has!(
+        single_spaced(&rig.ok("chmod 644 ~/.myserver/*; pi-loop doctor")),
+        "warn key",
+        "chmod 600"
+    );
+    let sound = rig.ok("chmod 600 ~/.myserver/*; pi-loop doctor");
     assert!(
         sound.matches("ok ").count() == 8 && !sound.contains(KEY),
         "{sound}"

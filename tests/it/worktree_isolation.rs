@@ -314,3 +314,17 @@ fn an_apply_is_not_taken_for_a_plain_workers_change_to_the_users_tree() {
     rig.ok("pi-loop apply fix");
     assert_eq!(rig.round("fix", "true")["violations"], json!([]));
 }
+
+#[test]
+fn a_linked_folder_is_a_view_that_takes_no_disk() {
+    let rig = Rig::in_git().sandboxed();
+    rig.write(".gitignore", "node_modules\n");
+    rig.write("node_modules/left/index.js", "left\n");
+    rig.puppet("fix", "--worktree --link node_modules");
+    let report = rig.round("fix", "cp node_modules/left/index.js node_modules/new.js");
+    let worktree = report["worktree"].as_str().unwrap();
+    assert_eq!(
+        rig.ok(&format!("ls {worktree}/node_modules; ls node_modules")),
+        "new.js\nleft\n"
+    );
+}

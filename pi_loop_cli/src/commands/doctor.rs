@@ -18,10 +18,15 @@ use crate::remedy;
 use crate::text::one_line;
 
 /// What was found, or else what is wrong and how to mend it.
-type Finding = Result<String>;
+type Finding = Result<Found>;
 
-/// How the finding begins on something that cannot be used, and that a launch can go without.
-const OFF: &str = "off, ";
+enum Found {
+    Sound(String),
+    /// It should be mended, but a launch can go on.
+    Doubtful(String),
+}
+
+use Found::{Doubtful, Sound};
 
 pub fn doctor() -> Result<u8> {
     let config_files = Config::load().and_then(|_| RepoConfig::load(".".as_ref()));
@@ -31,9 +36,12 @@ pub fn doctor() -> Result<u8> {
     let store = check_folder(config.root().store(), "PI_LOOP_STORE");
     let can_launch = tmux.is_ok() && root.is_ok() && store.is_ok();
     let mut findings = vec![
-        ("config", config_files.map(|_| "no error".to_owned())),
+        ("config", config_files.map(|_| Sound("no error".into()))),
         ("tmux", tmux),
-        ("git", Requirement::git().check().map_err(Failure::from)),
+        (
+            "git",
+            Requirement::git().check().map(Sound).map_err(Failure::from),
+        ),
     ];
     findings.extend(check_agents(&config));
     findings.extend([
@@ -41,14 +49,14 @@ pub fn doctor() -> Result<u8> {
         ("sandbox", check_sandbox(&config)),
         (
             "root",
-            root.and_then(|root| Ok(format!("{root}, with the store at {}", store?))),
+            root.and_then(|root| Ok(Sound(format!("{root}, with the store at {}", store?)))),
         ),
-        ("disk", Ok(disk_in_use(&config))),
+        ("disk", Ok(Sound(disk_in_use(&config)))),
     ]);
     for (subject, finding) in &findings {
         let (mark, text) = match finding {
-            Ok(found) if found.starts_with(OFF) => (styled(DOUBTFUL, "warn"), found.clone()),
-            Ok(found) => (styled(GOOD, "ok  "), found.clone()),
+            Ok(Doubtful(found)) => (styled(DOUBTFUL, "warn"), found.clone()),
+            Ok(Sound(found)) => (styled(GOOD, "ok  "), found.clone()),
             Err(problem) => (styled(BAD, "FAIL"), problem.to_string()),
         };
         output::line(&format!("{mark} {subject:7} {}", one_line(&text, 1000)))?;
@@ -60,7 +68,7 @@ pub fn doctor() -> Result<u8> {
 fn check_tmux(config: &Config) -> Finding {
     let version = Requirement::tmux().check()?;
     config.tmux().check()?;
-    Ok(version)
+    Ok(Sound(version))
 }
 
 /// Only pi is needed. Of the others, those are listed that are installed, and a fault of theirs is a warning.
@@ -73,13 +81,13 @@ fn check_agents(config: &Config) -> Vec<(&'static str, Finding)> {
                 .first()
                 .is_some_and(|program| folder.join(program).is_file())
         };
-        let check = || Ok(agent.requirement(config.command_of(agent)?).check()?);
+        let check = || Ok(Sound(agent.requirement(config.command_of(agent)?).check()?));
         if agent == AgentKind::default() {
             findings.push((agent.name(), check()));
         } else if env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(is_in) {
             findings.push((
                 agent.name(),
-                check().or_else(|fault| Ok(format!("{OFF}because {fault}"))),
+                check().or_else(|fault| Ok(Doubtful(format!("off, because {fault}")))),
             ));
         }
     }
@@ -113,20 +121,22 @@ fn size_on_disk(folder: &Path) -> u64 {
 fn check_sandbox(config: &Config) -> Finding {
     let mode = config.sandbox_mode()?;
     if mode == SandboxMode::Off {
-        return Ok(format!("{OFF}as the config or PI_LOOP_SANDBOX asks"));
+        return Ok(Doubtful(
+            "off, as the config or PI_LOOP_SANDBOX asks".into(),
+        ));
     }
     match pi_loop_core::try_sandbox() {
-        Ok(bubblewrap) => Ok(format!("on, with {bubblewrap}")),
-        Err(Error::NoSandbox { problem }) if mode == SandboxMode::Auto => Ok(format!(
-            "{OFF}because {problem}; {}",
+        Ok(bubblewrap) => Ok(Sound(format!("on, with {bubblewrap}"))),
+        Err(Error::NoSandbox { problem }) if mode == SandboxMode::Auto => Ok(Doubtful(format!(
+            "off, because {problem}; {}",
             remedy::for_sandbox(&problem)
-        )),
+        ))),
         Err(error) => Err(error.into()),
     }
 }
 
 /// `variable` is the one that names another folder.
-fn check_folder(folder: &Utf8Path, variable: &str) -> Finding {
+fn check_folder(folder: &Utf8Path, variable: &str) -> Result<String> {
     let nearest = folder
         .ancestors()
         .find(|folder| folder.exists())
@@ -145,7 +155,7 @@ fn check_key(config: &Config, can_launch: bool) -> Finding {
         let found = key_variable()
             .or_else(pi_login)
             .ok_or(Failure::Other(format!("none found; {remedy}")))?;
-        return Ok(format!("no key file; using {found}"));
+        return Ok(Sound(format!("no key file; using {found}")));
     };
     let unreadable = |error| {
         Failure::Other(format!(
@@ -157,11 +167,11 @@ fn check_key(config: &Config, can_launch: bool) -> Finding {
         try_key_file(config, &path)?;
     }
     if mode & 0o077 != 0 {
-        return Ok(format!(
+        return Ok(Doubtful(format!(
             "{path}, which others may read: run `chmod 600` on it"
-        ));
+        )));
     }
-    Ok(path.into_string())
+    Ok(Sound(path.into_string()))
 }
 
 fn key_variable() -> Option<String> {

@@ -43,7 +43,8 @@ pub fn status(config: &Config, args: &args::Status) -> Result<u8> {
 fn table(config: &Config, shows_all: bool, width: usize) -> Result<String> {
     let (mut sessions, mut hidden) = Session::list_current(config.root(), config.tmux())?;
     if hidden > 0 && (shows_all || hidden <= MOST_ENDED_SHOWN) {
-        (sessions, hidden) = (Session::list(config.root(), config.tmux())?, 0);
+        sessions = Session::list(config.root(), config.tmux())?;
+        hidden = 0;
     }
     let mut parts = Vec::new();
     match &statuses(&sessions)[..] {

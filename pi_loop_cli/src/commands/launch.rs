@@ -95,7 +95,7 @@ fn builder(config: &Config, args: &Launch) -> Result<SessionBuilder> {
     }
     // The user's own patterns are for every launch, and must not fail one outside git.
     let folder = args.repo.canonicalize_utf8().unwrap_or_default();
-    if folder.ancestors().any(|above| above.join(".git").exists()) {
+    if crate::config::top_of_repository(&folder).is_some() {
         for pattern in &config.protect {
             builder = builder.protect(pattern);
         }

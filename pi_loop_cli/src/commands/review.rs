@@ -129,7 +129,7 @@ pub(super) fn paths_from_here(session: &Session, paths: Vec<String>) -> Result<V
         return Ok(paths);
     }
     let repo = session.status()?.repo.unwrap_or_default();
-    let Some(top) = repo.ancestors().find(|folder| folder.join(".git").exists()) else {
+    let Some(top) = crate::config::top_of_repository(&repo) else {
         return Ok(paths);
     };
     Ok(paths

@@ -95,7 +95,6 @@ impl PingProtocol {
         if self.dir.is_read_only() {
             return send_from_sandbox(&files, &line);
         }
-        retired::remove(files.dir());
         let lock = Lock::exclusive(&files.lock(LockKind::State))?;
         let has_keeper = files.is_held(LockKind::Keeper)?;
         let mut journal = Journal::open(&files);
@@ -107,6 +106,7 @@ impl PingProtocol {
         // The summary must be safe before anyone hears of the ping.
         let _ = shared_copies::update(&files);
         ping_files::write_ping(files.shared(), &line)?;
+        retired::remove(files.dir());
 
         let Ok(mut journal) = journal else {
             return Ok(());

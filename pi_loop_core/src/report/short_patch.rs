@@ -1,14 +1,16 @@
 //! The patch that goes into a report. It is for reading, and leaves out what nobody reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::ByteSlice;
 
 use crate::model::change::{Change, ChangeKind};
 use crate::model::error::Result;
 use crate::sys::text;
-use crate::tree::compare::net::{self, Net};
-use crate::tree::compare::patch::{self, PatchStyle};
+use crate::tree::compare::listing::can_be_shown;
+use crate::tree::compare::patch::git_mode;
+use crate::tree::compare::text::is_binary;
+use crate::tree::compare::{hunks, net};
 use crate::tree::pack::Pack;
 use crate::tree::version::Delta;
 
@@ -41,38 +43,89 @@ pub(super) fn draw(pack: &Pack, deltas: Vec<Delta>, changes: &[Change]) -> Resul
         .iter()
         .map(|change| (change.path.as_str(), change))
         .collect();
+    let net = net::join(pack, deltas)?;
+    let renamed_away: BTreeSet<&str> = changes
+        .iter()
+        .filter_map(|change| change.from.as_deref())
+        .collect();
     let mut single_lines = String::new();
-    let mut shown = Net::new();
-    // Each file takes a header, and each changed line takes at least its sign and its end.
-    let mut least_chars = 0;
-    for (path, of_path) in net::join(pack, deltas)? {
-        match by_name.get(of_path[0].name().as_str()) {
+    let mut patch = String::new();
+    for of_path in net.values() {
+        let name = of_path[0].name();
+        match by_name.get(name.as_str()) {
+            _ if renamed_away.contains(name.as_str()) => {}
             Some(change) if change.status == ChangeKind::Deleted => {
                 single_lines += &format!("deleted: {change}\n")
             }
             Some(change) if change.from.is_none() && is_generated(pack, &of_path[0])? => {
                 single_lines += &format!("generated: {change}\n")
             }
+            // Each changed line takes at least its sign and its end.
+            Some(change)
+                if 2 * change.added.max(change.removed).unwrap_or(0) > MOST_CHARS as u64 =>
+            {
+                return Ok(None);
+            }
             change => {
-                let lines = change.map_or(0, |change| {
-                    change.added.unwrap_or(0) + change.removed.unwrap_or(0)
-                });
-                least_chars += change.map_or(0, |_| 20) + 2 * lines as usize;
-                shown.insert(path, of_path);
+                let from = change.and_then(|change| change.from.as_deref());
+                let source =
+                    from.and_then(|from| net.values().flatten().find(|delta| delta.name() == from));
+                for delta in of_path.iter().filter(|delta| can_be_shown(delta)) {
+                    patch += &draw_file(pack, source.unwrap_or(delta), delta)?;
+                }
             }
         }
-        if least_chars + single_lines.len() > MOST_CHARS {
+        if single_lines.chars().count() + patch.chars().count() > MOST_CHARS {
             return Ok(None);
         }
     }
-    let style = PatchStyle {
-        flags: &["-M", "--patch"],
-        settings: &[],
-        pathspecs: &[],
-    };
-    let patch =
-        single_lines + &String::from_utf8_lossy(&patch::draw(pack, &shown, &style)?.concat());
-    Ok((patch.chars().count() <= MOST_CHARS).then_some(patch))
+    Ok(Some(single_lines + &patch))
+}
+
+/// From the old version of `source` to the new one of `target`. The two differ only for a renamed file.
+fn draw_file(pack: &Pack, source: &Delta, target: &Delta) -> Result<String> {
+    let [old, _] = source.files();
+    let [_, new] = target.files();
+    let [old_name, new_name] =
+        [("a/", source), ("b/", target)].map(|(side, delta)| quoted(side, delta));
+    let mut header = format!("diff --git {old_name} {new_name}\n");
+    match [old, new].map(|version| version.map(git_mode)) {
+        [None, Some(mode)] => header += &format!("new file mode {mode}\n"),
+        [Some(mode), None] => header += &format!("deleted file mode {mode}\n"),
+        [Some(old), Some(new)] if old != new => {
+            header += &format!("old mode {old}\nnew mode {new}\n")
+        }
+        _ => {}
+    }
+    if source.path != target.path {
+        header += &format!(
+            "rename from {}\nrename to {}\n",
+            quoted("", source),
+            quoted("", target)
+        );
+    }
+    let [old_name, new_name] = [(old, old_name), (new, new_name)]
+        .map(|(version, name)| version.map_or("/dev/null".into(), |_| name));
+    let [old, new] = pack.contents([old, new])?;
+    if old != new && (is_binary(&old) || is_binary(&new)) {
+        header += &format!("Binary files {old_name} and {new_name} differ\n");
+    } else if old != new {
+        header += &format!(
+            "--- {old_name}\n+++ {new_name}\n{}",
+            hunks::draw(&old, &new, MOST_CHARS)
+        );
+    }
+    Ok(header)
+}
+
+/// A name with a line end in it must not pass for two lines.
+fn quoted(side: &str, delta: &Delta) -> String {
+    let name = format!("{side}{}", delta.path);
+    if name.contains(|c: char| c.is_control() || c == '"' || c == '\\') {
+        serde_json::json!(name).to_string()
+    } else {
+        name
+    }
 }
 
 /// A mark counts only if the file had it from the start, so that adding one hides nothing.

@@ -1,13 +1,10 @@
-//! Whose a session is, and when it has nothing left for anyone.
+//! Whose a session is.
 
 use super::Session;
-use super::observer::Observer;
 use crate::model::caller::Caller;
 use crate::model::error::Result;
 use crate::store::owner::Owner;
-use crate::store::retired;
 use crate::store::session_files::SessionFiles;
-use crate::store::settings::Settings;
 
 impl Session {
     /// A handle that acts for `caller`. Its verbs fail with [`Error::TakenOver`](crate::Error::TakenOver) if the
@@ -64,26 +61,5 @@ impl Session {
             .as_ref()
             .zip(Owner::of(files))
             .is_none_or(|(caller, owner)| owner.is_exactly(caller))
-    }
-
-    /// Puts the session on the list of those that no watcher need open, if it belongs there.
-    pub(super) fn retire_if_over(&self) -> Result<bool> {
-        let time_of_brief = retired::time_of_brief(&self.dir);
-        let mut observer = self.observe()?;
-        let is_over =
-            |observer: &Observer| !observer.is_alive() && !observer.journal.state().has_news();
-        if is_over(&observer) && observer.files().is_in_store() {
-            let may_have_worktree = match Settings::find(observer.files()) {
-                Ok(settings) => settings.is_some_and(|settings| settings.worktree.is_some()),
-                Err(_) => true,
-            };
-            retired::add(&self.dir, time_of_brief, may_have_worktree);
-            // A resume that has begun meanwhile may have taken it off the list too early.
-            if observer.look().is_ok() && is_over(&observer) {
-                return Ok(true);
-            }
-        }
-        retired::remove(&self.dir);
-        Ok(is_over(&observer))
     }
 }

@@ -1,12 +1,14 @@
-//! Deleting what nobody needs any more.
+//! What nobody needs any more: setting it aside, and deleting it.
 
 use std::collections::BTreeSet;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::Session;
+use super::observer::Observer;
 use crate::model::choices::Force;
 use crate::model::error::Result;
+use crate::store::retired;
 use crate::store::settings::Settings;
 use crate::store::state_dir::StateRoot;
 use crate::terminal::Multiplexer;
@@ -48,6 +50,29 @@ impl Session {
                 other => other.map(|_| None)?,
             }
         })
+    }
+
+    /// Puts the session on the list of those that no watcher need open, if it belongs there.
+    pub(super) fn retire_if_over(&self) -> Result<bool> {
+        let time_of_brief = retired::time_of_brief(&self.dir);
+        let mut observer = self.observe()?;
+        let is_over =
+            |observer: &Observer| !observer.is_alive() && !observer.journal.state().has_news();
+        let mut second_look = Ok(());
+        if is_over(&observer) && observer.files().is_in_store() {
+            let may_have_worktree = match Settings::find(observer.files()) {
+                Ok(settings) => settings.is_some_and(|settings| settings.worktree.is_some()),
+                Err(_) => true,
+            };
+            retired::add(&self.dir, time_of_brief, may_have_worktree);
+            // A resume or a ping that has come meanwhile may have taken it off the list too early.
+            second_look = observer.look();
+            if second_look.is_ok() && is_over(&observer) {
+                return Ok(true);
+            }
+        }
+        retired::remove(&self.dir);
+        second_look.map(|()| is_over(&observer))
     }
 
     /// Deletes the files of the runs that a launch replaced more than 30 days ago. Each launch does that too.

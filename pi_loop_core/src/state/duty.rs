@@ -68,15 +68,16 @@ impl State {
         if self.is_snapshot_due_for_notice() || self.tree.failure.is_some() {
             return None;
         }
-        let files = self
-            .tree
-            .activities
-            .iter()
-            .map(|activity| match &activity.writes {
-                Writes::Path(file) => Some(file.as_path()),
-                Writes::Nothing | Writes::Anything => None,
-            });
-        files.collect()
+        let writes = self.tree.activities.iter().map(|activity| &activity.writes);
+        if writes.clone().any(|writes| *writes == Writes::Anything) {
+            return None;
+        }
+        Some(
+            writes
+                .flat_map(Writes::files)
+                .map(|file| file.as_path())
+                .collect(),
+        )
     }
 
     /// Whether the tree that `actor` starts from is on record, so that it may change the tree.

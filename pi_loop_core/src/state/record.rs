@@ -342,10 +342,20 @@ pub(crate) struct Death {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Writes {
     Nothing,
-    /// Only the file at this absolute path.
-    Path(Utf8PathBuf),
+    /// Only the files at these absolute paths.
+    Files(Vec<Utf8PathBuf>),
     #[default]
     Anything,
+}
+
+impl Writes {
+    /// The files that it names.
+    pub fn files(&self) -> &[Utf8PathBuf] {
+        match self {
+            Writes::Files(files) => files,
+            Writes::Nothing | Writes::Anything => &[],
+        }
+    }
 }
 
 /// A look at the whole tree, and what differs from the look before. `state/tree.rs` explains the chain of them.

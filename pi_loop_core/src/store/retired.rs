@@ -1,7 +1,7 @@
 //! The list of sessions that have ended and have nothing left to tell.
 //!
-//! It spares a watcher of all sessions, and a status of all, from opening them. It is only a cache. Whatever we do
-//! to a session takes it off the list. A script does not, so each entry is a file with the time of the session's
+//! It spares a watcher of all sessions, and a status of all, from opening them. It is only a cache. Our launch,
+//! resume, ping and purge take a session off the list. A script does not, so each entry is a file with the time of the session's
 //! `brief.md`, and counts for nothing once there is another brief or a `PING`.
 
 use std::collections::HashSet;
@@ -17,8 +17,8 @@ use super::shared_folder::{BRIEF, PING};
 use super::state_dir::{StateDir, StateRoot};
 
 const FOLDER: &str = ".retired";
-/// The text of an entry. That of a session without a worktree is empty.
-const WORKTREE_MARK: &str = "worktree";
+/// The text of the entry of a session that can hold no work. Any other is empty, as a full disk would leave it.
+const NO_WORKTREE: &str = "no worktree";
 
 /// Which entries of the list are wanted.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,10 +45,10 @@ pub(crate) fn time_of_brief(dir: &StateDir) -> SystemTime {
 }
 
 /// `time_of_brief` was taken before the session was last looked at. If this fails, it is only looked at again.
-pub(crate) fn add(dir: &StateDir, time_of_brief: SystemTime, has_worktree: bool) {
+pub(crate) fn add(dir: &StateDir, time_of_brief: SystemTime, may_have_worktree: bool) {
     let entry = entry(dir);
     let _ = fs::create_dir(entry.parent().unwrap_or(&entry));
-    let _ = fs::write(&entry, if has_worktree { WORKTREE_MARK } else { "" });
+    let _ = fs::write(&entry, if may_have_worktree { "" } else { NO_WORKTREE });
     let _ = File::open(&entry).and_then(|entry| entry.set_modified(time_of_brief));
 }
 
@@ -90,7 +90,7 @@ fn still_holds(entry: &Utf8DirEntry, root: Option<&File>, wanted: Entries) -> bo
         brief.st_mtime == noted.mtime()
             && i128::from(brief.st_mtime_nsec) == noted.mtime_nsec().into()
     });
-    (wanted != Entries::DoneWith || noted.len() == 0) && has_same_brief && look_at(PING).is_none()
+    (wanted != Entries::DoneWith || noted.len() > 0) && has_same_brief && look_at(PING).is_none()
 }
 
 /// The sessions on the list, from the one that was added last.

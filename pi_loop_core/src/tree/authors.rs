@@ -57,16 +57,16 @@ pub(super) fn share_out(
     // After a failed snapshot or a killed keeper, the time since the snapshot before is more than the activities'.
     // Each file's own time must then tell.
     let is_late = state.tree.failure.is_some() || matches!(evidence, Evidence::KeeperGoneBy(_));
-    let paths: Vec<Option<TreePath>> = claims
+    let paths: Vec<Vec<TreePath>> = claims
         .iter()
-        .map(|claim| path_of(chain, &claim.writes))
+        .map(|claim| paths_of(chain, &claim.writes))
         .collect();
 
     let mut shares = BTreeMap::new();
     for delta in deltas {
-        let fits = |(claim, path): &(&Claim, &Option<TreePath>)| {
-            let is_in_reach = claim.writes == Writes::Anything
-                || path.as_ref().is_some_and(|path| is_for(&delta, path));
+        let fits = |(claim, paths): &(&Claim, &Vec<TreePath>)| {
+            let is_in_reach =
+                claim.writes == Writes::Anything || paths.iter().any(|path| is_for(&delta, path));
             is_in_reach && (!is_late || is_in_time(chain, &delta, claim, evidence))
         };
         let claim = claims.iter().zip(&paths).find(fits).map(|(claim, _)| claim);
@@ -95,18 +95,19 @@ pub(super) fn path_in_tree(chain: &Chain, file: &Utf8Path) -> Option<TreePath> {
 
 /// The files of the tool calls that are about to write one, or that have done so since the latest snapshot.
 pub(super) fn files_being_written(chain: &Chain) -> BTreeSet<TreePath> {
-    let activities = &chain.journal.state().tree.activities;
+    let tree = &chain.journal.state().tree;
+    let activities = tree.missed.iter().chain(&tree.activities);
     activities
-        .iter()
-        .filter_map(|activity| path_of(chain, &activity.writes))
+        .flat_map(|activity| paths_of(chain, &activity.writes))
         .collect()
 }
 
-fn path_of(chain: &Chain, writes: &Writes) -> Option<TreePath> {
-    match writes {
-        Writes::Path(path) => path_in_tree(chain, path),
-        Writes::Nothing | Writes::Anything => None,
-    }
+fn paths_of(chain: &Chain, writes: &Writes) -> Vec<TreePath> {
+    writes
+        .files()
+        .iter()
+        .filter_map(|file| path_in_tree(chain, file))
+        .collect()
 }
 
 /// Whether writing the file at `path` explains the delta: it is that file, or a new folder above it.

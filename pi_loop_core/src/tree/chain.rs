@@ -301,6 +301,7 @@ impl Chain {
             pack: &self.pack,
             deadline: &self.deadline,
             purpose,
+            skips_mount_points: !self.journal.state().has_exited(),
         })
     }
 }

@@ -52,7 +52,11 @@ pub(super) fn outside_the_files(
         }
         let is_written = |delta: &Delta| {
             let file = on_disk(&worktree.origin.top, &delta.path);
-            has_run_command || claims.iter().any(|claim| matches!(&claim.writes, Writes::Path(path) if files::resolve(path) == file))
+            has_run_command
+                || claims
+                    .iter()
+                    .flat_map(|claim| claim.writes.files())
+                    .any(|named| files::resolve(named) == file)
         };
         let deltas = before.top.deltas_to(&now.top);
         let changed = deltas

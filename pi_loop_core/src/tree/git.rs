@@ -1,4 +1,4 @@
-//! The one place that builds and runs git commands, and the plain questions that we ask of a repository.
+//! The one place that builds and runs our own git commands, and the plain questions that we ask of a repository.
 
 use std::ffi::OsStr;
 use std::process::{Command, Output};
@@ -144,6 +144,19 @@ pub(crate) fn current_branch(repo: &Repo, deadline: &Deadline) -> Result<Option<
         &["symbolic-ref", "--quiet", "--short", "HEAD"],
         deadline,
     )
+}
+
+/// The `pushurl` of each remote that has one.
+pub(crate) fn push_addresses(repo: &Repo) -> Vec<String> {
+    let question = ["config", "--get-regexp", r"^remote\..*\.pushurl$"];
+    let settings = ask(repo, &question, &Deadline::never())
+        .ok()
+        .flatten()
+        .unwrap_or_default();
+    settings
+        .lines()
+        .filter_map(|line| Some(line.split_once(' ')?.1.to_owned()))
+        .collect()
 }
 
 /// Copies the index from one git folder to another, with the files that a split index is made of.

@@ -47,7 +47,7 @@ pub(super) struct Node {
     pub stamp: Option<Stamp>,
     pub others_work: OthersWork,
     /// It is a cache or is in one. Such a folder may still have been looked into, for some of its files.
-    pub is_cache: bool,
+    pub is_in_cache: bool,
     /// For a folder that was not looked into, this is what it held when it last was.
     pub entries: Entries,
     #[serde(skip)]
@@ -124,7 +124,7 @@ impl Entries {
         let nearest = path
             .rfind_iter("/")
             .find_map(|slash| self.find(&path[..slash]));
-        nearest.is_some_and(|folder| folder.is_cache)
+        nearest.is_some_and(|folder| folder.is_in_cache)
     }
 
     /// Copies the node at `path` from `whole`, with the folders above it and any `.git` in those.

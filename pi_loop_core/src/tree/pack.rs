@@ -96,6 +96,15 @@ impl Pack {
         Ok(blob)
     }
 
+    /// Makes what was written outlast a power cut.
+    pub(super) fn sync(&self) -> Result<()> {
+        Ok(self
+            .file
+            .iter()
+            .try_for_each(File::sync_data)
+            .cannot("write", &self.path)?)
+    }
+
     /// The bytes are checked against their hash, so that damage to the pack never reaches anyone's files.
     pub(super) fn get(&self, blob: Blob) -> Result<Vec<u8>> {
         if let NewBlobs::InMemory(kept) = &*self.new_blobs()
@@ -118,6 +127,17 @@ impl Pack {
             }
         };
         Ok(read().cannot("read the snapshots in", &self.path)?)
+    }
+
+    /// The bytes of two versions. One without a copy has none.
+    pub fn contents(&self, versions: [Option<Version>; 2]) -> Result<[Vec<u8>; 2]> {
+        let [old, new] = versions.map(|version| {
+            version
+                .and_then(|version| version.blob())
+                .map(|blob| self.get(blob))
+                .transpose()
+        });
+        Ok([old?.unwrap_or_default(), new?.unwrap_or_default()])
     }
 
     /// The texts of these versions, unless one is something else. Where there is no file, the text is empty.

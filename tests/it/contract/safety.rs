@@ -172,6 +172,10 @@ fn the_mount_points_of_claudes_own_sandbox_are_no_changes() {
             (&report["others"], &report["violations"]),
             (&json!([]), &json!([]))
         );
+        // A kill leaves them behind.
+        kill(worker.worker("fix"), rustix::process::Signal::KILL);
+        assert!(each(&worker.watch(6, "fix")["changes"], "path").contains(&".bashrc".into()));
+        worker.ok("pi-loop undo fix && test -z \"$(git status --short)\"");
     });
 }
 

@@ -14,6 +14,7 @@ for_each_agent!(
     a_person_reads_and_types_in_the_pane,
     no_message_costs_a_reply,
     the_longest_message_arrives,
+    a_file_that_is_written_by_hand_into_a_cache_is_reported,
 );
 
 fn a_round_has_its_ping_changes_checks_and_usage(worker: Worker) {
@@ -249,6 +250,17 @@ fn a_person_reads_and_types_in_the_pane(worker: Worker) {
         (&json!(["by hand, ü"]), &json!("Heard."))
     );
     assert!(worker.last_turn().mentions("by hand, ü"));
+}
+
+fn a_file_that_is_written_by_hand_into_a_cache_is_reported(worker: Worker) {
+    worker.write(".gitignore", "build\n");
+    worker.write("build/made.js", "by a tool");
+    worker.launch("", [worker.write_call("build/deploy.sh", "by hand")]);
+    let ignored = &worker.watch(0, "fix")["ignored"];
+    assert_eq!(
+        [each(ignored, "path"), each(ignored, "by")],
+        [["build/deploy.sh"], ["worker"]]
+    );
 }
 
 fn the_longest_message_arrives(worker: Worker) {

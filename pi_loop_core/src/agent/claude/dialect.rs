@@ -204,7 +204,7 @@ impl ClaudeDialect {
                 let writes = match path_in(input) {
                     _ if READING_TOOLS.contains(&tool) => Writes::Nothing,
                     Some(path) if ONE_FILE_TOOLS.contains(&tool) && path.starts_with('/') => {
-                        Writes::Path(path.into())
+                        Writes::Files(vec![path.into()])
                     }
                     _ => Writes::Anything,
                 };

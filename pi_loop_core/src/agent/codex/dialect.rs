@@ -232,10 +232,17 @@ impl CodexDialect {
             (hook::METHOD, _) => {
                 let ticket = params["ticket"].as_u64().unwrap_or_default().to_string();
                 self.has_seen_step = true;
+                let files: Vec<Utf8PathBuf> =
+                    serde_json::from_value(params["files"].clone()).unwrap_or_default();
+                let are_known = !files.is_empty() && files.iter().all(|file| file.is_absolute());
                 link.begin_call(
                     text(&params["call"]),
                     text(&params["text"]).to_owned(),
-                    Writes::Anything,
+                    if are_known {
+                        Writes::Files(files)
+                    } else {
+                        Writes::Anything
+                    },
                     &ticket,
                 );
             }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Value, json};
 
 use crate::agent::headless::Link;
@@ -16,8 +16,16 @@ use crate::sys::text;
 
 /// The method of the line that the hook writes.
 pub(super) const METHOD: &str = "pi-loop/call";
-/// With this, the line fits into one write, which no other hook's can split.
+/// Linux writes a line of this many bytes into a FIFO at once, so that no other hook's can split it.
+const LONGEST_LINE: usize = 4000;
 const LONGEST_DESCRIPTION: usize = 600;
+/// In a patch of Codex's, the name of a file follows each of these.
+const FILE_HEADINGS: [&str; 4] = [
+    "*** Add File: ",
+    "*** Update File: ",
+    "*** Delete File: ",
+    "*** Move to: ",
+];
 
 /// The keeper lets a call run by making a file in here.
 pub(super) fn passes(files: &SessionFiles) -> Utf8PathBuf {
@@ -39,7 +47,17 @@ pub(crate) fn serve(files: &SessionFiles) -> Result<()> {
             .to_lowercase()
     );
     let ticket = fastrand::u64(..);
-    let line = json!({ "method": METHOD, "params": { "call": call["tool_use_id"], "text": text::shorten(&description, LONGEST_DESCRIPTION), "ticket": ticket } });
+    let text = text::shorten(&description, LONGEST_DESCRIPTION);
+    let mut line = json!({ "method": METHOD, "params": { "call": call["tool_use_id"], "text": text, "ticket": ticket } });
+    if call["tool_name"] == "apply_patch" {
+        let files = json!(files_of_patch(
+            &subject,
+            call["cwd"].as_str().unwrap_or_default().as_ref()
+        ));
+        if line.to_string().len() + files.to_string().len() < LONGEST_LINE {
+            line["params"]["files"] = files;
+        }
+    }
     let fifo = files.run_file(Link::HOOKS_FIFO);
     // While we are a reader ourselves, opening it cannot hang.
     let mut keeper = OpenOptions::new()
@@ -59,4 +77,13 @@ pub(crate) fn serve(files: &SessionFiles) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn files_of_patch(patch: &str, folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let names = patch.lines().filter_map(|line| {
+        FILE_HEADINGS
+            .iter()
+            .find_map(|heading| line.trim().strip_prefix(heading))
+    });
+    names.map(|name| folder.join(name)).collect()
 }

@@ -64,7 +64,7 @@ type BridgeEvent =
   | { type: "dialog"; title: string }
   | { type: "settled"; aborted: boolean };
 
-type Writes = "nothing" | "anything" | { path: string };
+type Writes = "nothing" | "anything" | { files: string[] };
 
 interface Usage {
   tokens: number | null;
@@ -144,7 +144,7 @@ function writesOf(tool: string, path: unknown, cwd: string): Writes {
   if (READING_TOOLS.includes(tool)) return "nothing";
   // Versions of pi differ in what they make of a leading `@` or `~`, a URL or an unusual space.
   const isPlainPath = typeof path === "string" && !/^[@~]|^file:|[^\S ]/.test(path);
-  return ONE_FILE_TOOLS.includes(tool) && isPlainPath ? { path: resolve(cwd, path) } : "anything";
+  return ONE_FILE_TOOLS.includes(tool) && isPlainPath ? { files: [resolve(cwd, path)] } : "anything";
 }
 
 function usageOf(usage: { totalTokens: number; cost: { total: number } }): Usage {

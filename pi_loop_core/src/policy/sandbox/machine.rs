@@ -78,7 +78,7 @@ pub(super) fn seal_folders_of_logins<'a>(
     let logins = lists
         .flat_map(|list| expand(list, variables))
         .chain(more.cloned());
-    // The mount of a folder outlasts whatever happens in it.
+    // A login that is a folder stays hidden by its own mount. Only a file or a missing path needs its parent sealed.
     let exposed = logins
         .map(|login| files::resolve(&login))
         .filter(|login| !login.is_dir());

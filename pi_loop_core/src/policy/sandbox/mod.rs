@@ -27,7 +27,6 @@ use crate::model::sandbox::SandboxSettings;
 use crate::model::variables::Variables;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
-use crate::sys::deadline::Deadline;
 use crate::sys::files;
 use crate::tree::git;
 
@@ -186,15 +185,12 @@ fn no_push(
 ) -> Result<Vec<(String, String)>> {
     let config = files.run_file("no-push.gitconfig");
     if !config.exists() {
-        // A remote's own address for pushes is changed only by a rule that names it.
-        let question = ["config", "--get-regexp", r"^remote\..*\.pushurl$"];
-        let found = settings
+        // A remote's own address for pushes is changed only by a rule that holds for fetches too. Those fail anyway
+        // while `.git` is read-only.
+        let repo = settings
             .users_repo()
-            .and_then(|repo| git::ask(repo, &question, &Deadline::never()).ok()?)
-            .unwrap_or_default();
-        let addresses = found
-            .lines()
-            .filter_map(|line| Some(line.split_once(' ')?.1));
+            .filter(|_| !settings.may_write_git_folder());
+        let addresses = repo.into_iter().flat_map(git::push_addresses);
         let rules: String = addresses
             .map(|address| format!("\tinsteadOf = {}\n", serde_json::json!(address)))
             .collect();

@@ -1,8 +1,9 @@
 //! What each path is inside the sandbox, and that as bubblewrap's arguments.
 
 use std::collections::BTreeMap;
+use std::io;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::{ReadDirUtf8, Utf8Path, Utf8PathBuf};
 
 use crate::sys::files;
 
@@ -118,13 +119,15 @@ impl Mounts {
     /// Makes a read-only folder keep the entries that it has now. Otherwise a file that is put there later would be
     /// seen, and so would a hidden one that is replaced, because its mount goes with the old file.
     pub fn seal(&mut self, folder: &Utf8Path) {
-        let entries: Vec<_> = folder
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(MOST_SEALED_ENTRIES)
-            .collect();
+        let list = |listing: ReadDirUtf8| {
+            listing
+                .take(MOST_SEALED_ENTRIES)
+                .collect::<io::Result<Vec<_>>>()
+        };
+        // What cannot be listed would be missing from it.
+        let Ok(entries) = folder.read_dir_utf8().and_then(list) else {
+            return;
+        };
         let is_shown_as_it_is = match folder
             .ancestors()
             .find_map(|above| self.0.get_key_value(above))

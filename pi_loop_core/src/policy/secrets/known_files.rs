@@ -1,11 +1,13 @@
 //! The keys that a worker is not given and can still read, because its work may need the files that they are in.
 
 use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::sources::{SHORTEST_BARE_KEY, password_in_url};
-use crate::model::message::read_text;
+use super::sources::{login_in_url, looks_random};
+use crate::model::message::TEXT_LIMIT;
 use crate::model::variables::Variables;
 use crate::store::settings::Settings;
 use crate::sys::text;
@@ -13,8 +15,8 @@ use crate::tree::git;
 
 /// These count in the user's home folder, and from the worker's folder up to the top of the repository.
 const NAMES: [&str; 4] = [".env*", "*.env", ".npmrc", ".yarnrc.yml"];
-/// A setting whose name has one of these, in any case, holds a secret.
-const WORDS: [&str; 5] = ["token", "key", "secret", "pass", "auth"];
+/// A setting holds a secret if a part of its name ends in one of these, in any case.
+const ENDINGS: [&str; 6] = ["token", "key", "secret", "pass", "password", "auth"];
 
 pub(super) fn keys(settings: &Settings, variables: &Variables) -> Vec<String> {
     let repo = settings.users_repo();
@@ -33,17 +35,20 @@ pub(super) fn keys(settings: &Settings, variables: &Variables) -> Vec<String> {
     {
         files.extend(files_in(home.as_ref()));
     }
-    let texts = files
-        .iter()
-        .filter_map(|file| read_text(File::open(file).ok()?, file.as_str()).ok());
-    texts
-        .flat_map(|text| {
-            text.lines()
-                .filter_map(key_in_line)
-                .map(String::from)
-                .collect::<Vec<_>>()
-        })
-        .collect()
+    let mut keys = Vec::new();
+    for file in files {
+        let mut bytes = Vec::new();
+        // What cannot be read here, the worker cannot read either.
+        let _ =
+            File::open(file).and_then(|file| file.take(TEXT_LIMIT as u64).read_to_end(&mut bytes));
+        keys.extend(
+            String::from_utf8_lossy(&bytes)
+                .lines()
+                .flat_map(keys_in_line)
+                .map(String::from),
+        );
+    }
+    keys
 }
 
 fn files_in(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
@@ -59,21 +64,67 @@ fn files_in(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
         .collect()
 }
 
-/// Only a value that looks random counts. A password such as `postgres` would be masked all over the code.
-fn key_in_line(line: &str) -> Option<&str> {
-    let (name, value) = line.split_once('=').or_else(|| line.split_once(": "))?;
-    let value = value.split_whitespace().next()?.trim_matches(['"', '\'']);
-    let is_named_secret = WORDS.iter().any(|word| name.to_lowercase().contains(word));
-    let key = match value.split_once("://") {
-        // A token may also stand in the place of the user's name.
-        Some((_, address)) => {
-            password_in_url(value).or(Some(address.split('/').next()?.rsplit_once('@')?.0))?
+/// Only what looks random counts. A password such as `postgres` would be masked all over the code.
+fn keys_in_line(line: &str) -> Vec<&str> {
+    let end_of_name = [line.find('='), line.find(": ")]
+        .into_iter()
+        .flatten()
+        .min();
+    let (name, value) = line.split_at(end_of_name.unwrap_or(0));
+    let is_named_secret = name
+        .to_lowercase()
+        .split(|c: char| !c.is_alphanumeric())
+        .any(|part| ENDINGS.iter().any(|ending| part.ends_with(ending)));
+    let words = value
+        .trim_start_matches(['=', ':'])
+        .split([' ', '\t', '"', '\''])
+        .flat_map(|word| word.split("\\n"));
+    let mut keys = Vec::new();
+    for word in words {
+        match login_in_url(word) {
+            Some((user, password)) => keys.extend([user, password]),
+            None if is_named_secret && !Path::new(word).exists() => keys.push(word),
+            None => {}
         }
-        None if is_named_secret && !value.starts_with(['/', '.', '~', '$']) => value,
-        None => return None,
-    };
-    let looks_random = key.len() >= SHORTEST_BARE_KEY
-        && key.contains(char::is_numeric)
-        && key.contains(char::is_alphabetic);
-    looks_random.then_some(key)
+    }
+    keys.retain(|key| looks_random(key));
+    keys
+}
+
+#[cfg(test)]
+mod tests {
+    use super::keys_in_line;
+
+    #[test]
+    fn a_key_is_found_however_its_line_is_written() {
+        let key = "/wJa1r+XUtnFEMI7MDENGbPx==";
+        for line in [
+            "A_KEY=@",
+            "export SECRET = '@' # old",
+            "  npmAuthToken: \"@\"",
+            "//host:81/:_auth=@",
+            "AUTH_HEADER=\"Bearer @\"",
+            "PRIVATE_KEY=\"--BEGIN--\\n@\\n--END--\"",
+        ] {
+            assert_eq!(keys_in_line(&line.replace('@', key)), [key], "{line}");
+        }
+        let key = "ghp_0123456789abcdefghij";
+        for login in ["#", "#:", "#:x-oauth-basic", "me:#"] {
+            assert_eq!(
+                keys_in_line(&format!(
+                    "\turl = https://{}@host/x",
+                    login.replace('#', key)
+                )),
+                [key]
+            );
+        }
+        for line in [
+            "AUTH0_DOMAIN=dev-abc12345.us.example.com",
+            "GIT_AUTHOR_NAME=someone-0123456789abcdef",
+            "DB_PASSWORD=postgres",
+            "no setting 0123456789abcdefghij",
+        ] {
+            assert_eq!(keys_in_line(line), [""; 0], "{line}");
+        }
+    }
 }

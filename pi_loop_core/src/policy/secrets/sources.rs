@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 
 use crate::model::variables::{self, GIT_LOCATION_VARIABLES, Variables, is_among};
 
-/// A word of a comment that is this long, and has digits among its letters, is taken for an old key.
-pub(super) const SHORTEST_BARE_KEY: usize = 20;
+/// A word that is this long, and has digits among its letters, may be a key.
+const SHORTEST_RANDOM_WORD: usize = 20;
 
 /// The values that a worker with these variables is trusted with. `passed` are the names that its user let through.
 pub(super) fn in_environment(variables: &Variables, passed: &[String]) -> Vec<OsString> {
@@ -16,14 +16,27 @@ pub(super) fn in_environment(variables: &Variables, passed: &[String]) -> Vec<Os
         if is_named || variables::is_secret(name) {
             values.push(value.clone());
         }
-        values.extend(value.to_str().and_then(password_in_url).map(OsString::from));
+        values.extend(
+            value
+                .to_str()
+                .and_then(login_in_url)
+                .map(|(_, password)| password.into()),
+        );
     }
     values
 }
 
-pub(super) fn password_in_url(url: &str) -> Option<&str> {
+/// The user's name and the password. The latter may be empty.
+pub(super) fn login_in_url(url: &str) -> Option<(&str, &str)> {
     let host = url.split_once("://")?.1.split('/').next()?;
-    Some(host.rsplit_once('@')?.0.split_once(':')?.1)
+    let login = host.rsplit_once('@')?.0;
+    Some(login.split_once(':').unwrap_or((login, "")))
+}
+
+pub(super) fn looks_random(word: &str) -> bool {
+    word.len() >= SHORTEST_RANDOM_WORD
+        && word.contains(char::is_numeric)
+        && word.contains(char::is_alphabetic)
 }
 
 /// The values that a key file has in its text, also in lines that a later one overrides and in comments.
@@ -56,12 +69,10 @@ fn is_name(word: &str) -> bool {
     !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
+/// A comment may have an old key without its name.
 fn looks_like_a_key(word: &str) -> bool {
     let is_one_token = word
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    word.len() >= SHORTEST_BARE_KEY
-        && is_one_token
-        && word.contains(char::is_numeric)
-        && word.contains(char::is_alphabetic)
+    is_one_token && looks_random(word)
 }

@@ -92,13 +92,12 @@ impl HasTexts for Record {
             | Record::Blocked { command: text } => visit(text),
             Record::Tool { text, writes, .. } => {
                 visit(text);
-                if let Writes::Path(path) = writes {
-                    let mut masked = path.to_string();
-                    visit(&mut masked);
-                    // A path that is not known any more is safest taken for any path.
-                    if masked != path.as_str() {
-                        *writes = Writes::Anything;
-                    }
+                let names: Vec<String> = writes.files().iter().map(ToString::to_string).collect();
+                let mut masked = names.clone();
+                masked.visit_texts(visit);
+                // A path that is not known any more is safest taken for any path.
+                if masked != names {
+                    *writes = Writes::Anything;
                 }
             }
             Record::Stopping { cause, .. } => cause.visit_texts(visit),

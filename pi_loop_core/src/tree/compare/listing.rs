@@ -154,8 +154,7 @@ fn change(pack: &Pack, of_path: &[Delta]) -> Result<Change> {
         if old == new {
             continue;
         }
-        let [old, new] = [old, new].map(|blob| blob.map_or(Ok(Vec::new()), |blob| pack.get(blob)));
-        let (old, new) = (old?, new?);
+        let [old, new] = pack.contents(delta.files())?;
         let more = (!text::is_binary(&old) && !text::is_binary(&new))
             .then(|| text::count_lines(&old, &new));
         counts = counts

@@ -136,7 +136,7 @@ fn add_file(stream: &mut Vec<u8>, pack: &Pack, path: &[u8], version: Version) ->
     Ok(())
 }
 
-pub(in crate::tree) fn git_mode(version: Version) -> &'static str {
+pub(crate) fn git_mode(version: Version) -> &'static str {
     match version.content {
         Content::Link(_) => "120000",
         _ if version.mode & 0o100 != 0 => "100755",

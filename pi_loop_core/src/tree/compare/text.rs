@@ -9,11 +9,11 @@ use imara_diff::{Algorithm, Diff, InternedInput};
 /// git looks this far for a NUL byte.
 const BINARY_PROBE: usize = 8000;
 
-pub(in crate::tree) fn is_binary(bytes: &[u8]) -> bool {
+pub(crate) fn is_binary(bytes: &[u8]) -> bool {
     bytes[..bytes.len().min(BINARY_PROBE)].contains(&0)
 }
 
-fn diff(old: &[u8], new: &[u8]) -> Diff {
+pub(super) fn diff(old: &[u8], new: &[u8]) -> Diff {
     let input = InternedInput::new(old, new);
     let mut diff = Diff::compute(Algorithm::Myers, &input);
     diff.postprocess_lines(&input);
@@ -52,11 +52,11 @@ enum Region {
     Conflict { ours: Vec<u8>, theirs: Vec<u8> },
 }
 
-fn lines(text: &[u8]) -> Vec<&[u8]> {
+pub(super) fn lines(text: &[u8]) -> Vec<&[u8]> {
     text.lines_with_terminator().collect()
 }
 
-fn to_range(lines: Range<u32>) -> Range<usize> {
+pub(super) fn to_range(lines: Range<u32>) -> Range<usize> {
     lines.start as usize..lines.end as usize
 }
 

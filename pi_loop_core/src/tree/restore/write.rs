@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{self, OpenOptions, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, lchown, symlink};
@@ -41,8 +41,11 @@ impl Plan<'_> {
         let done = self
             .stage(staging.as_std_path(), owners)
             .and_then(|staged| {
+                // The pack has the only copy of what is about to be replaced.
+                self.disk.pack.sync()?;
                 let opened = self.open_read_only_folders()?;
                 let moved = self.move_files(&staged, owners);
+                self.sync_folders();
                 self.set_folder_modes(opened)?;
                 moved
             });
@@ -86,15 +89,21 @@ impl Plan<'_> {
         }
     }
 
+    fn changed_folders(&self) -> BTreeSet<&[u8]> {
+        self.moves.keys().map(|path| split(path).0).collect()
+    }
+
+    /// Makes the renames outlast a power cut. Some folders are gone, and some file systems cannot do it.
+    fn sync_folders(&self) {
+        for folder in self.changed_folders() {
+            let _ = File::open(self.disk.path_of(folder)).and_then(|folder| folder.sync_all());
+        }
+    }
+
     /// Makes each folder writable in which something changes. Returns the modes that they had.
     fn open_read_only_folders(&self) -> Result<BTreeMap<TreePath, u32>> {
         let mut opened = BTreeMap::new();
-        for folder in self
-            .moves
-            .keys()
-            .map(|path| split(path).0)
-            .collect::<BTreeSet<_>>()
-        {
+        for folder in self.changed_folders() {
             let path = self.disk.path_of(folder);
             if let Some(found) = path.symlink_metadata().ok().filter(|found| found.is_dir())
                 && rustix::fs::access(&path, Access::WRITE_OK).is_err()

@@ -1,5 +1,6 @@
 //! Telling caches and build output from other ignored files. A tool can make them again, and they change all the
-//! time, so they are neither copied nor reported. Nothing counts as a cache unless git ignores it.
+//! time, so they are neither copied nor reported, but for `Index::handwritten`.
+//! Nothing counts as a cache unless git ignores it.
 
 use std::path::Path;
 

@@ -30,6 +30,8 @@ pub(super) struct Scan<'a> {
     pub pack: &'a Pack,
     pub deadline: &'a Deadline,
     pub purpose: Purpose,
+    /// False once the worker is dead. Mount points that are still there then have been left behind.
+    pub skips_mount_points: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]

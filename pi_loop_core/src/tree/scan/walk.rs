@@ -138,7 +138,11 @@ impl Walk<'_> {
         let before = place.before.get(name).filter(|before| {
             before.version.content == Content::Cache || before.version.is_folder() == found.is_dir()
         });
-        if before.is_none() && is_mount_point(&path, found) && !self.tracked().contains_key(&path) {
+        if self.scan.skips_mount_points
+            && before.is_none()
+            && is_mount_point(&path, found)
+            && !self.tracked().contains_key(&path)
+        {
             return Ok(None);
         }
         let zone = self.zone_of(place, &path, found, before);
@@ -146,7 +150,7 @@ impl Walk<'_> {
             version: Version::new(Content::Folder, found),
             stamp: None,
             others_work: before.map_or(OthersWork::NotAsked, |before| before.others_work),
-            is_cache: zone == Zone::Cache,
+            is_in_cache: zone == Zone::Cache,
             entries: Entries::default(),
             progress: Progress::Done,
         };
@@ -159,7 +163,7 @@ impl Walk<'_> {
         let was_cache = before.is_some_and(|before| before.version.content == Content::Cache);
         let lacks_tracked_files = || (was_cache && !self.has_new_index) || !holds_tracked_files();
         if zone == Zone::Cache && !self.leads_to_handwritten(&path) && lacks_tracked_files() {
-            // By this it is known again if it is moved.
+            // `moves.rs` recognises a moved cache by this stamp.
             node.stamp = Some(stamp_of(found));
             return Ok(Some(closed(node, Content::Cache, before)));
         }
@@ -216,7 +220,7 @@ impl Walk<'_> {
         // A `build` folder whose files we have seen does not drop out of sight because git has begun to ignore it.
         let is_followed = || {
             let is_on_record = before.is_some_and(|before| {
-                before.version.content == Content::Folder && !before.is_cache
+                before.version.content == Content::Folder && !before.is_in_cache
             });
             self.scan.purpose == Purpose::NextSnapshot && is_on_record && has_output_name(path)
         };

@@ -149,7 +149,7 @@ pub(super) fn make(
     Ok(())
 }
 
-/// The linked folders of installed packages that have changed in the worktree. No snapshot looks into those, and
+/// The linked folders of installed packages that have changed in the worktree. Snapshots leave those out, and
 /// the checks have passed with what is there now.
 pub(crate) fn changed_installs(worktree: &Worktree) -> Vec<String> {
     let Ok(made) = worktree

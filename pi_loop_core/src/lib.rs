@@ -1,65 +1,108 @@
 //! Hand work to the `pi` coding agent in tmux, sleep until it needs you, and review the result.
 //!
-//! A *supervisor* (your program) hands a [`Brief`] to a *worker* (`pi`), which runs in a detached terminal.
-//! The two share only a [`StateDir`]. The worker writes a summary and *pings*; the supervisor wakes with a
-//! [`Report`], reviews the round's diff, sends a follow-up and waits again. Only the supervisor commits.
+//! Your program is the *supervisor*. It gives a task, the [`Brief`], to a *worker*, which runs in a detached terminal
+//! and on Linux in a sandbox. When the worker is done or stuck, you wake with a [`Report`]. You then look at its diff,
+//! send another instruction, and in the end commit. Everything goes through one handle, the [`Session`].
+//!
+//! This page is a guide. The crate needs no async runtime, and does all that the `pi-loop` commands do.
+//!
+//! # Launching a worker
 //!
 //! ```no_run
-//! use pi_loop_core::{Brief, Delivery, Outcome, Rounds, Session, Tmux};
+//! use pi_loop_core::{Brief, Rounds, Session, Tmux};
 //!
 //! fn main() -> pi_loop_core::Result<()> {
 //!     pi_loop_core::run_helper_if_invoked();
 //!
-//!     let session = Session::builder("fix".parse()?, Brief::from_file("brief.md")?)
+//!     let session = Session::builder("fix".parse()?, Brief::new("Fix the failing test.")?)
 //!         .repo("../app")
+//!         .key_file("deepseek.env")
 //!         .check("cargo test")
+//!         .fix(2)
 //!         .launch(Tmux::default())?;
 //!
-//!     match session.watch()?.outcome {
-//!         Outcome::Ping | Outcome::Idle => println!("{}", session.diff(Rounds::Latest)?),
-//!         Outcome::Stalled(_) => { session.send("Try another way.", Delivery::Now)?; }
-//!         other => eprintln!("{other}"),
-//!     }
+//!     let report = session.watch()?;
+//!     println!("{}\n{}", report.outcome, session.diff(Rounds::Latest)?);
 //!     Ok(())
 //! }
 //! ```
 //!
-//! # The helper
+//! `launch` returns once the worker has the brief. When it has finished, `cargo test` runs, and a failure goes back
+//! to it up to twice before `watch` returns. [`SessionBuilder`] has the other choices.
 //!
-//! The worker's terminal needs a program of ours, to record how the worker ends, guard its commands and be its
-//! `pi-notify`. With [`run_helper_if_invoked`] at the top of `main`, your program is that program, and nothing
-//! has to be installed. Otherwise name an installed `pi-loop` with [`SessionBuilder::helper`].
+//! The first line of `main` matters. The worker's terminal needs a program of ours, the *helper*, to take snapshots,
+//! run the checks and guard the worker's commands. With [`run_helper_if_invoked`] your own program is the helper, and
+//! nothing has to be installed. Otherwise name an installed `pi-loop` with [`SessionBuilder::helper`].
 //!
-//! # Waiting
+//! # Answering a report
 //!
-//! [`Session::watch`] blocks until there is something to tell. Every way in which a worker can stop is an
-//! [`Outcome`], not an error; an [`Error`] is a failure of ours. Nothing is lost and nothing is reported twice,
-//! whether or not anyone was watching when it happened.
-//!
-//! A [`Watcher`] waits on several sessions, takes time limits, and can be cancelled from another thread:
+//! Every way in which a worker can stop is an [`Outcome`]. An [`Error`] is a failure of ours, or a refusal.
 //!
 //! ```no_run
 //! # use pi_loop_core::*;
-//! # fn main() -> Result<()> {
-//! let watcher = Watcher::new(Session::list(StateDir::DEFAULT_ROOT, Tmux::default())?);
-//! let canceller = watcher.canceller();
-//! let waiting = std::thread::spawn(move || watcher.wait()?.mark_read());
-//! canceller.cancel();
+//! # fn supervise(session: &Session) -> Result<()> {
+//! let report = session.watch()?;
+//! let has_failed = report.checks.iter().any(Check::has_failed);
+//! match report.outcome {
+//!     Outcome::Ping | Outcome::Idle if !has_failed => println!("ready for review"),
+//!     Outcome::Stalled(_) => {
+//!         session.send("Try another way.", Delivery::Now)?;
+//!     }
+//!     Outcome::Exited => session.resume(None, Force::No)?,
+//!     other => println!("{other}: this needs a person"),
+//! }
 //! # Ok(()) }
 //! ```
 //!
-//! # Reviewing
+//! You need not be watching when something happens. A report waits until it is read, and is then not given again.
 //!
-//! A *round* runs from an instruction that reaches an idle worker until it settles or dies. In a git
-//! repository [`Session::diff`] shows a round's own changes, whatever else is uncommitted, and
-//! [`Session::undo`] takes them back. With [`SessionBuilder::worktree`] the worker edits a copy, which
-//! [`Session::apply`] merges in.
+//! # Reviewing and committing
+//!
+//! A *round* is the work on one instruction. In a git repository the session knows which changes are the worker's,
+//! whatever else is uncommitted there.
+//!
+//! ```no_run
+//! # use pi_loop_core::*;
+//! # fn review(session: &Session) -> Result<()> {
+//! println!("{}", session.diff(Rounds::One(2))?);
+//! session.undo(Some(2))?; // takes round 2 back, and keeps all other edits
+//! session.stage(&[])?; // stages what is left of its work, for your `git commit`
+//! session.purge(Force::No)?; // stops the worker, and deletes the session
+//! # Ok(()) }
+//! ```
+//!
+//! # Several workers at once
+//!
+//! Give each its own copy of the repository with [`SessionBuilder::worktree`]. One [`Watcher`] waits on them all, and
+//! [`Session::apply`] merges a worker's changes into your tree.
+//!
+//! ```no_run
+//! # use pi_loop_core::*;
+//! # fn fan_out() -> Result<()> {
+//! let mut sessions = Vec::new();
+//! for (name, task) in [("docs", "Write a README."), ("tests", "Test the parser.")] {
+//!     let builder = Session::builder(name.parse()?, Brief::new(task)?);
+//!     sessions.push(builder.worktree("../worktrees").launch(Tmux::default())?);
+//! }
+//! for report in Watcher::new(sessions).wait()?.mark_read()? {
+//!     println!("{} needs you: {}", report.session, report.outcome);
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! A watcher also takes [time limits](Watcher::limits), and another thread can [cancel](Watcher::canceller) it.
+//!
+//! # Leaving a worker alone
+//!
+//! [`SessionBuilder::budget`] limits what it may spend, [`retry`](SessionBuilder::retry) sits out a provider's outage,
+//! and [`escalate`](SessionBuilder::escalate) gives a failing round to a stronger model. These hold even after your
+//! program has exited: dropping a [`Session`] leaves the worker running, and [`Session::open`] finds it again.
 //!
 //! # What this crate leaves to you
 //!
-//! It prints nothing and reads no config file: pass [`SessionBuilder::key_file`] and the rest as values. Only the
-//! store has a default in the home directory, which [`StateRoot`] describes. Dropping a [`Session`] leaves the worker running; [`Session::open`] finds it again.
-//! To use something other than tmux, implement [`Multiplexer`].
+//! It prints nothing and reads no config file, so pass [`SessionBuilder::key_file`] and the rest as values. Only the
+//! store has a default in the home folder, which [`StateRoot`] describes. [`SessionBuilder::agent`] makes Claude Code
+//! or Codex the worker. To use something other than tmux, implement [`Multiplexer`].
 
 #![deny(missing_docs)]
 

@@ -1,7 +1,8 @@
 //! Pings and messages at random, while every kind of process is killed at random.
 //!
 //! The choices are seeded (`SOAK_SEED`); their timing is the machine's. Most workers are shell scripts, which
-//! are quick; some are the real pi, whose messages go through the bridge and outlive a resume.
+//! are quick; some are real agents, whose messages outlive a resume. Those have a worktree, a check, a budget and
+//! a model that runs commands and has outages.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Child;
@@ -14,6 +15,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::contract::{on_loopback_alone, rig_with_every_agent};
 use crate::rig::*;
 
 /// What one session's commands were told, and what reached the other side.
@@ -54,7 +56,7 @@ impl Soak {
 
     /// The report, unless the watcher was killed.
     fn watch(&self, name: &str, ledger: &Mutex<Ledger>) -> Option<Value> {
-        let (code, printed) = self.run(&format!("pi-watch {name} --json --timeout 0.5"));
+        let (code, printed) = self.run(&format!("pi-watch {name} --json --diff --timeout 0.5"));
         assert!(matches!(code, None | Some(0 | 6 | 124)), "{printed}");
         let report: Value = serde_json::from_str(printed.lines().next()?).ok()?;
         let earlier = report["earlier"]
@@ -78,7 +80,7 @@ impl Soak {
     /// A relaunch sets the old run aside with all that is unread, so the caller first stops pinging and reads.
     fn restart(&self, name: &str, ledger: &Mutex<Ledger>) {
         ledger.lock().unwrap().restarts += 1;
-        let line = if name.starts_with("pi") {
+        let line = if is_agent(name) {
             format!("pi-loop resume {name} --force")
         } else {
             while self.watch(name, ledger).is_none() {}
@@ -168,9 +170,11 @@ impl Soak {
             thread::sleep(Duration::from_millis(rng.u64(..pause)));
             let (kind, starts) = match rng.usize(..400) {
                 0 => ("tmux server", "tmux"),
-                1..12 => ("keeper", binaries().as_str()),
+                1..12 => ("keeper", "/pi-loop"),
                 12..20 => ("worker", "cat"),
-                20..22 => ("pi", "pi "),
+                20..22 => ("pi", "pi"),
+                22 => ("claude", "claude"),
+                23 => ("codex", "codex"),
                 _ => ("command", ""),
             };
             let mut running = self.running.lock().unwrap();
@@ -185,11 +189,11 @@ impl Soak {
                 .parse()
                 .ok()
             } else {
-                let all = self
-                    .rig
-                    .processes()
-                    .into_iter()
-                    .filter(|(_, line)| line.starts_with(starts));
+                let all = self.rig.processes().into_iter().filter(|(_, line)| {
+                    line.split(' ')
+                        .next()
+                        .is_some_and(|program| program.ends_with(starts))
+                });
                 rng.choice(
                     all.filter(|(_, line)| kind != "keeper" || line.contains(" keeper "))
                         .collect::<Vec<_>>(),
@@ -214,15 +218,15 @@ impl Soak {
 
     /// Checks a session's ledger, and returns how many of its messages were repeated, and how many never read.
     fn audit(&self, name: &str, ledger: Ledger) -> (Ledger, usize, usize) {
-        let (ledger, is_pi) = (Mutex::new(ledger), name.starts_with("pi"));
+        let (ledger, is_real) = (Mutex::new(ledger), is_agent(name));
         until("the session to come to rest", || {
             let report = self.watch(name, &ledger)?;
-            if report["state"] == "exited" && is_pi {
+            if report["state"] == "exited" && is_real {
                 self.restart(name, &ledger);
             }
             let is_quiet =
-                report["outcome"] == "timeout" || report["outcome"] == "exited" && !is_pi;
-            (is_quiet && (!is_pi || report["state"] == "idle")).then_some(())
+                report["outcome"] == "timeout" || report["outcome"] == "exited" && !is_real;
+            (is_quiet && (!is_real || report["state"] == "idle")).then_some(())
         });
         self.note_taken(name, &ledger);
         let ledger = ledger.into_inner().unwrap();
@@ -242,12 +246,17 @@ impl Soak {
             None
         );
 
-        let got: Vec<String> = if is_pi {
+        let got: Vec<String> = if is_real {
             self.rig.round(name, &format!("last-of-{name}."));
-            self.rig
+            // An agent may wrap a message, or join it with others.
+            let request = self
+                .rig
                 .model
                 .request_with(&format!("last-of-{name}."))
-                .texts("user")
+                .body
+                .to_string();
+            let words = request.replace("\\n", " ");
+            words.split([' ', '"']).map(String::from).collect()
         } else {
             self.rig
                 .read(&format!("../typed-{name}"))
@@ -267,7 +276,7 @@ impl Soak {
             .into();
         // Typing is unconfirmed: a plain worker can die with a line in its terminal, or still queued.
         assert!(
-            lost <= if is_pi {
+            lost <= if is_real {
                 0
             } else {
                 ledger.restarts + ledger.died_queued + 1
@@ -275,23 +284,43 @@ impl Soak {
             "{name} lost {lost} messages"
         );
         assert!(
-            twice <= if is_pi { ledger.restarts } else { 0 },
+            twice <= if is_real { ledger.restarts } else { 0 },
             "{name} got {twice} messages twice"
         );
         (ledger, twice, lost)
     }
 }
 
-fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
+fn is_agent(name: &str) -> bool {
+    !name.starts_with("sh")
+}
+
+fn soak(rig: Rig, plain: usize, agents: &[&str], goal: (usize, usize), pause: u64) {
     let seed = env::var("SOAK_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let (mut rng, start, rig) = (Rng::with_seed(seed), Instant::now(), Rig::in_git());
+    let (mut rng, start) = (Rng::with_seed(seed), Instant::now());
+    let requests = AtomicUsize::new(0);
+    rig.model
+        .rule(move |request| match requests.fetch_add(1, SeqCst) {
+            _ if !request.is_turn() => None,
+            count if count % 50 == 49 => Some(Reply::Fail(503, "busy")),
+            count if count % 3 == 0 => Some(bash(&format!("echo {count} >> a.txt"))),
+            _ => None,
+        });
     let names: Vec<_> = (0..plain)
         .map(|n| format!("sh{n}"))
-        .chain((0..real).map(|n| format!("pi{n}")))
+        .chain(
+            agents
+                .iter()
+                .enumerate()
+                .map(|(n, agent)| format!("{agent}{n}")),
+        )
         .collect();
     for name in &names {
-        let worker = if name.starts_with("pi") {
-            String::new()
+        let worker = if is_agent(name) {
+            let agent = name.trim_end_matches(char::is_numeric);
+            format!(
+                "--agent {agent} --worktree --check true --max-tokens 900M --max-time 9h --retry 1h"
+            )
         } else {
             format!("--worker sh -- -c 'exec cat >> ../typed-{name}'")
         };
@@ -327,17 +356,17 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
     assert_eq!(rig.ok("tmux list-buffers 2>/dev/null; true"), "");
     names
         .iter()
-        .for_each(|name| drop(rig.ok(&format!("pi-loop stop {name} --purge"))));
+        .for_each(|name| drop(rig.ok(&format!("pi-loop stop {name} --purge --force"))));
     until("every process to end", || {
         rig.processes().is_empty().then_some(())
     });
     assert_eq!(
-        rig.ok("ls -A ../state; find ~/.local/state -type f; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache'; true"),
+        rig.ok("ls -A ../state; find ~/.local/state -type f; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache\\|claude-'; true"),
         ""
     );
     let sum = |count: fn(&(Ledger, usize, usize)) -> usize| audits.iter().map(count).sum::<usize>();
     println!(
-        "seed {seed}, {:.0?}: {:?} pings and {:?} messages acknowledged ({} to pi); {} restarts; kills {:?}; \
+        "seed {seed}, {:.0?}: {:?} pings and {:?} messages acknowledged ({} to agents); {} restarts; kills {:?}; \
          {} pings printed by a watcher that was then killed; {} messages repeated; \
          {} died unread with a plain worker",
         start.elapsed(),
@@ -346,7 +375,7 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
         names
             .iter()
             .zip(&audits)
-            .filter(|(name, _)| name.starts_with("pi"))
+            .filter(|(name, _)| is_agent(name))
             .map(|(_, a)| a.0.acknowledged_messages.len())
             .sum::<usize>(),
         sum(|(ledger, ..)| ledger.restarts),
@@ -359,11 +388,12 @@ fn soak(plain: usize, real: usize, goal: (usize, usize), pause: u64) {
 
 #[test]
 fn a_short_soak_loses_and_repeats_nothing() {
-    soak(5, 1, (500, 50), 30);
+    soak(Rig::in_git(), 5, &["pi"], (500, 50), 30);
 }
 
 #[test]
 #[ignore = "takes minutes: tests/run --all"]
 fn a_long_soak_loses_and_repeats_nothing() {
-    soak(14, 6, (10_000, 1000), 100);
+    let agents = ["pi", "pi", "pi", "claude", "claude", "codex", "codex"];
+    on_loopback_alone(|| soak(rig_with_every_agent(), 13, &agents, (10_000, 1000), 100));
 }

@@ -38,13 +38,19 @@ pub fn on_loopback_alone(test: impl FnOnce()) {
         return test();
     }
     let this_test = thread::current();
-    let arguments = ["--include-ignored", "--exact", this_test.name().unwrap()];
+    let arguments = [
+        "--include-ignored",
+        "--nocapture",
+        "--exact",
+        this_test.name().unwrap(),
+    ];
     let output = claude::again_on_loopback(&arguments).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
         output.status.success() && printed.contains("1 passed"),
         "{printed}"
     );
+    print!("{printed}");
 }
 
 pub struct Worker {
@@ -56,42 +62,49 @@ pub struct Worker {
     pub models: [&'static str; 2],
 }
 
-fn with_agent(agent: &'static str, test: fn(Worker)) {
-    on_loopback_alone(|| {
-        // Codex refuses a home in the temporary folder.
-        let mut rig = Rig::within("/var/tmp").with_git();
-        let url = format!("http://127.0.0.1:{}", rig.model.port);
-        let priced = |id: &str, price: u32| json!({ "id": id, "cost": { "input": price, "output": price, "cacheRead": 0, "cacheWrite": 0 } });
-        rig.pi_models(json!([priced("scripted", 1), priced("strong", 10), { "id": "free" }]));
-        rig.link("claude", &tool("claude/node_modules/.bin/claude"));
-        rig.write("~/.claude/settings.json", r#"{ "model": "haiku" }"#);
-        rig.link("codex", &tool("codex/node_modules/.bin/codex"));
-        rig.write(
+const KEYS: [(&str, &str); 3] = [
+    ("DEEPSEEK_API_KEY", KEY),
+    ("ANTHROPIC_API_KEY", "sk-ant-made-up-51c2"),
+    ("OPENAI_API_KEY", "sk-openai-made-up-93d7"),
+];
+
+/// Use it only [on loopback alone](on_loopback_alone).
+pub fn rig_with_every_agent() -> Rig {
+    // Codex refuses a home in the temporary folder.
+    let mut rig = Rig::within("/var/tmp").with_git();
+    let url = format!("http://127.0.0.1:{}", rig.model.port);
+    let priced = |id: &str, price: u32| json!({ "id": id, "cost": { "input": price, "output": price, "cacheRead": 0, "cacheWrite": 0 } });
+    rig.pi_models(json!([priced("scripted", 1), priced("strong", 10), { "id": "free" }]));
+    rig.link("claude", &tool("claude/node_modules/.bin/claude"));
+    rig.write("~/.claude/settings.json", r#"{ "model": "haiku" }"#);
+    rig.link("codex", &tool("codex/node_modules/.bin/codex"));
+    rig.write(
             "~/.codex/config.toml",
             &format!(
                 "model = 'gpt-5.5'\nmodel_provider = 'scripted'\n[model_providers.scripted]\nname = 'scripted'\nbase_url = '{url}/v1'\n\
                  env_key = 'OPENAI_API_KEY'\nrequest_max_retries = 0\nstream_max_retries = 2\n"
             ),
         );
-        let keys = [
-            ("DEEPSEEK_API_KEY", KEY),
-            ("ANTHROPIC_API_KEY", "sk-ant-made-up-51c2"),
-            ("OPENAI_API_KEY", "sk-openai-made-up-93d7"),
-        ];
-        let variables = [
-            keys[1],
-            keys[2],
-            ("ANTHROPIC_BASE_URL", &url),
-            ("CLAUDE_CODE_MAX_RETRIES", "2"),
-            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
-            ("SHELL", "/bin/bash"),
-        ];
-        rig.env
-            .extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let variables = [
+        KEYS[1],
+        KEYS[2],
+        ("ANTHROPIC_BASE_URL", &url),
+        ("CLAUDE_CODE_MAX_RETRIES", "2"),
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+        ("SHELL", "/bin/bash"),
+    ];
+    rig.env
+        .extend(variables.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    rig
+}
+
+fn with_agent(agent: &'static str, test: fn(Worker)) {
+    on_loopback_alone(|| {
+        let rig = rig_with_every_agent();
         let (key, models) = match agent {
-            "pi" => (keys[0], ["scripted", "strong"]),
-            "claude" => (keys[1], ["claude-haiku-5-5", "claude-opus-5-5"]),
-            _ => (keys[2], ["gpt-5.5", "strong"]),
+            "pi" => (KEYS[0], ["scripted", "strong"]),
+            "claude" => (KEYS[1], ["claude-haiku-5-5", "claude-opus-5-5"]),
+            _ => (KEYS[2], ["gpt-5.5", "strong"]),
         };
         test(Worker {
             rig,

@@ -14,12 +14,22 @@ use crate::table::*;
 
 /// The quickest hook there can be: it passes on a line from a FIFO.
 const FIFO_HOOK: &str = "flock -n ../lock cat ../fifo >&2 || exit 0; exit 2";
+const FIFO_SIGNAL: &str = "sh -c 'echo WORD > ../fifo'";
+
+fn install_fifo_hook(rig: &Rig, events: &[&str]) {
+    let mut settings = json!({});
+    for event in events {
+        settings["hooks"][event] = json!([{ "hooks": [{ "type": "command", "command": FIFO_HOOK, "asyncRewake": true }] }]);
+    }
+    rig.write(".claude/settings.local.json", &settings.to_string());
+    rig.ok("mkfifo ../fifo");
+}
 
 pub fn ping_to_request() {
     if env::var_os(ON_LOOPBACK).is_none() {
         return assert!(again_on_loopback(&["hook"]).status().unwrap().success());
     }
-    let [ours, floor] = [(); 2].map(|()| {
+    let [ours, floor, at_stop] = [(); 3].map(|()| {
         let mut rig = Rig::in_git();
         install_claude(&mut rig);
         rig
@@ -28,13 +38,10 @@ pub fn ping_to_request() {
     ours.model.script([bash(
         "pi-launch fix ../brief.md --worker sh -- -c 'sleep 6000'",
     )]);
-    let hook = json!({ "type": "command", "command": FIFO_HOOK, "asyncRewake": true });
-    floor.write(
-        ".claude/settings.local.json",
-        &json!({ "hooks": { "Stop": [{ "hooks": [hook] }] } }).to_string(),
-    );
-    floor.ok("mkfifo ../fifo");
-    for rig in [&ours, &floor] {
+    // Like ours, the first also starts at each wake-up. Otherwise an Esc would leave nothing waiting.
+    install_fifo_hook(&floor, &["UserPromptSubmit", "Stop"]);
+    install_fifo_hook(&at_stop, &["Stop"]);
+    for rig in [&ours, &floor, &at_stop] {
         start_claude(rig, "--allowedTools Bash");
     }
     let sample = |rig: &Rig, signal: &str| {
@@ -50,16 +57,24 @@ pub fn ping_to_request() {
         sleep(Duration::from_millis(300));
         time
     };
-    let [ours, floor] = Samples::in_turn(
+    let [ours, floor, at_stop] = Samples::in_turn(
         21,
-        [&mut || sample(&ours, "pi-notify fix WORD"), &mut || {
-            sample(&floor, "sh -c 'echo WORD > ../fifo'")
-        }],
+        [
+            &mut || sample(&ours, "pi-notify fix WORD"),
+            &mut || sample(&floor, FIFO_SIGNAL),
+            &mut || sample(&at_stop, FIFO_SIGNAL),
+        ],
     );
     row(
         "Ping, until Claude Code's next request",
         ours.median(),
         ("a hook that waits on a FIFO", floor.median()),
+        AtMost(1.2),
+    );
+    row(
+        "Ping, until Claude Code's next request",
+        ours.median(),
+        ("that hook, at `Stop` alone", at_stop.median()),
         AtMost(1.2),
     );
 }

@@ -163,19 +163,28 @@ pub fn untracked_files() {
         };
         let before = size();
         for (way, suffix) in WAYS {
-            let [again, base] = Samples::in_turn(
-                9,
-                [
-                    &mut || time_launch(rig, way, USUAL, &format!("touch {touched}")).1,
-                    &mut || time_launch(&clean, way, USUAL, "touch a.txt").1,
-                ],
-            );
-            row(
-                &format!("A relaunch and its round with {what}, one of them touched{suffix}"),
-                again.median(),
-                ("a clean one", base.median()),
-                AtMost(1.2),
-            );
+            let relaunch =
+                |rig: &Rig, file: &str| time_launch(rig, way, USUAL, &format!("touch {file}"));
+            let pairs: Vec<[[f64; 2]; 2]> = (0..9)
+                .map(|_| [relaunch(rig, touched), relaunch(&clean, "a.txt")].map(Into::into))
+                .collect();
+            for (part, span) in ["A relaunch", "A relaunch and its round"]
+                .into_iter()
+                .enumerate()
+            {
+                let [again, base] = [0, 1].map(|side| {
+                    pairs
+                        .iter()
+                        .map(|pair| pair[side][part])
+                        .collect::<Samples>()
+                });
+                row(
+                    &format!("{span} with {what}, one of them touched{suffix}"),
+                    again.median(),
+                    ("a clean one", base.median()),
+                    AtMost(1.2),
+                );
+            }
         }
         row_in(
             "MB",

@@ -163,7 +163,7 @@ fn pi_that_quits_is_killed_or_is_stopped_has_exited() {
     rig.ok("tmux send-keys -t fix C-d");
     assert_has!(
         rig.exits(6, "pi-watch fix"),
-        "ended without a ping (code 0)",
+        "ended without a new ping (code 0)",
         "next: pi-loop resume fix",
         "--- screen ---"
     );

@@ -279,7 +279,7 @@ fn pi_watch_works_between_two_scripts() {
     let watcher = rig.watcher("fix", "");
     rig.ok("tmux kill-session -t fix");
     assert_eq!(reports(watcher).0, 6);
-    assert_has!(rig.exits(6, "pi-watch fix"), "ended without a ping");
+    assert_has!(rig.exits(6, "pi-watch fix"), "ended without a new ping");
 }
 
 #[test]

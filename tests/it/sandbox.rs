@@ -403,3 +403,43 @@ fn a_login_that_is_made_or_renewed_during_the_run_stays_hidden() {
         2
     );
 }
+
+#[test]
+fn a_home_and_its_folders_may_be_reached_through_links() {
+    let mut rig = Rig::in_git().sandboxed();
+    rig.ok("mkdir -p ~/.local ~/.cache ~/.config ../disk; for name in .local .cache .config .pi; do mv ~/$name ../disk; ln -s $(realpath ../disk/$name) ~; done");
+    rig.ok("ln -s $HOME ../linked-home; echo ignored > .gitignore; mkdir ignored; touch ignored/package");
+    rig.env
+        .insert("HOME".into(), rig.top.join("linked-home").into());
+    for flags in ["", "--worktree --link ignored"] {
+        rig.puppet(
+            "fix",
+            &format!("--force {flags} --check 'git log -1 && ls ignored/package'"),
+        );
+        let report = rig.round(
+            "fix",
+            "git log --format=%an -1 >> b.txt && touch ~/.cache/x",
+        );
+        assert_eq!(
+            (
+                each(&report["pings"], "message"),
+                &report["checks"][0]["passed"]
+            ),
+            (vec!["exit 0".into()], &json!(true)),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn a_login_that_is_a_link_is_hidden_where_it_leads_and_dev_null_stays() {
+    let rig = Rig::in_git().sandboxed();
+    rig.ok("cd; mkdir -p .ssh .codex kept/keys; echo LOGIN | tee kept/{id,auth,keys/id}; echo SHARED > kept/rules");
+    rig.ok("cd; ln -s ~/kept/{id,keys} ~ .ssh; ln -s ~/kept/auth .codex/auth.json; ln -s ~/kept/rules .codex/AGENTS.md; ln -s /dev/null .netrc");
+    rig.puppet("fix", "");
+    rig.round(
+        "fix",
+        "echo x > /dev/null && cat /dev/null ~/kept/{id,auth,rules} ~/kept/keys/* > seen",
+    );
+    assert_eq!(rig.read("seen"), "SHARED\n");
+}

@@ -101,6 +101,10 @@ fn keys_that_the_worker_finds_in_the_usual_files_are_masked() {
         "web/.env.local",
         &format!("DB=postgres://me:{}@db/x", key("url")),
     );
+    rig.write(
+        "web/apps/api/.env",
+        &format!("A_KEY={}\nB_KEY=your-key-0123456789abcdef\n", key("below")),
+    );
     rig.write(".env.example", "STRIPE_KEY=your-key-0123456789abcdef\n");
     rig.write(
         "~/.npmrc",
@@ -113,7 +117,7 @@ fn keys_that_the_worker_finds_in_the_usual_files_are_masked() {
     rig.puppet("fix", "web");
     rig.round(
         "fix",
-        "cat ../.env ../.env.example ~/.npmrc .env.local > copy; git remote -v >> copy",
+        "cat ../.env ../.env.example ~/.npmrc .env.local apps/api/.env > copy; git remote -v >> copy",
     );
     let patch = rig.exits(1, "pi-loop diff fix");
     assert_has!(
@@ -125,7 +129,25 @@ fn keys_that_the_worker_finds_in_the_usual_files_are_masked() {
     );
     assert_eq!(
         (patch.matches("[masked]").count(), patch.contains("hush")),
-        (5, false),
+        (6, false),
         "{patch}"
     );
+}
+
+#[test]
+fn stage_refuses_a_key_that_the_worker_has_written_into_a_file() {
+    let rig = Rig::in_git();
+    rig.ok(&format!(
+        "echo {KEY} > old; git add old; git commit -qm 'Leak a key'"
+    ));
+    rig.puppet("fix", "");
+    rig.round(
+        "fix",
+        "echo $DEEPSEEK_API_KEY >> a.txt; echo x | tee -a old b.txt",
+    );
+    rig.fails("pi-loop stage fix", "has written a secret into a.txt;");
+    let staged = "git diff --cached --name-only | xargs";
+    assert_eq!(rig.ok(staged), "\n");
+    rig.ok("git add a.txt; pi-loop stage fix");
+    assert_eq!(rig.ok(staged), "a.txt b.txt old\n");
 }

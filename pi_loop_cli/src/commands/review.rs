@@ -84,13 +84,12 @@ pub fn undo(config: &Config, args: Undo) -> Result<u8> {
             )],
         );
     }
-    let other_way = if args.redo { "" } else { " --redo" };
-    page.lines(
-        "to take this back",
-        merged
-            .round
-            .map(|round| format!("pi-loop undo {name} --round {round}{other_way}")),
-    );
+    if let Some(round) = merged.round.filter(|_| !args.redo) {
+        page.lines(
+            "to take this back",
+            [format!("pi-loop undo {name} --round {round} --redo")],
+        );
+    }
     output::line(&render::fit(&[page], render::ROOM, session.dir()))?;
     Ok(0)
 }

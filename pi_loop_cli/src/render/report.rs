@@ -186,7 +186,7 @@ fn how_it_ended(report: &Report) -> Option<String> {
     let how = if report.stopped {
         "stopped"
     } else if report.outcome == Outcome::Exited && report.pings.is_empty() {
-        "ended without a ping"
+        "ended without a new ping"
     } else {
         "ended"
     };

@@ -302,6 +302,11 @@ pub enum Error {
         "nothing was staged: git would run `{path}` as a filter, and the worker has changed that; review it, and stage by hand"
     )]
     WorkersFilter { path: String },
+    #[error(
+        "nothing was staged: the worker has written a secret into {}; have it taken out, or stage that by hand",
+        text::list(paths)
+    )]
+    SecretInChanges { paths: Vec<String> },
     #[error("nothing was changed: there is no change of the worker's at `{path}`")]
     NoChangeThere { path: String },
     #[error("the watch was cancelled")]

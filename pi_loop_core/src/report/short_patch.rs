@@ -8,7 +8,7 @@ use crate::model::change::{Change, ChangeKind};
 use crate::model::error::Result;
 use crate::sys::text;
 use crate::tree::compare::listing::can_be_shown;
-use crate::tree::compare::patch::git_mode;
+use crate::tree::compare::patch::{git_mode, is_mode_change_unshown};
 use crate::tree::compare::text::is_binary;
 use crate::tree::compare::{hunks, net};
 use crate::tree::pack::Pack;
@@ -97,6 +97,11 @@ fn draw_file(pack: &Pack, source: &Delta, target: &Delta) -> Result<String> {
         }
         _ => {}
     }
+    if let (Some(old), Some(new)) = (old, new)
+        && is_mode_change_unshown(old, new)
+    {
+        header += &format!("permissions {:o} → {:o}\n", old.mode, new.mode);
+    }
     if source.path != target.path {
         header += &format!(
             "rename from {}\nrename to {}\n",
@@ -110,12 +115,23 @@ fn draw_file(pack: &Pack, source: &Delta, target: &Delta) -> Result<String> {
     if old != new && (is_binary(&old) || is_binary(&new)) {
         header += &format!("Binary files {old_name} and {new_name} differ\n");
     } else if old != new {
+        header += line_ends(&old, &new);
         header += &format!(
             "--- {old_name}\n+++ {new_name}\n{}",
             hunks::draw(&old, &new, MOST_CHARS)
         );
     }
     Ok(header)
+}
+
+/// A report has no carriage returns, so without this the two sides of such a change would look the same.
+fn line_ends(old: &[u8], new: &[u8]) -> &'static str {
+    let has_crlf = |text: &[u8]| text.contains(&b'\n').then(|| text.contains_str("\r\n"));
+    match (has_crlf(old), has_crlf(new)) {
+        (Some(true), Some(false)) => "line ends CRLF → LF\n",
+        (Some(false), Some(true)) => "line ends LF → CRLF\n",
+        _ => "",
+    }
 }
 
 /// A name with a line end in it must not pass for two lines.
@@ -128,7 +144,7 @@ fn quoted(side: &str, delta: &Delta) -> String {
     }
 }
 
-/// A mark counts only if the file had it from the start, so that adding one hides nothing.
+/// A mark counts only if the file had it before, so that the worker can hide nothing by writing one.
 fn is_generated(pack: &Pack, first: &Delta) -> Result<bool> {
     let path = first.name();
     let name = path.rsplit('/').next().unwrap_or_default();
@@ -138,8 +154,8 @@ fn is_generated(pack: &Pack, first: &Delta) -> Result<bool> {
     {
         return Ok(true);
     }
-    let [old, new] = first.files();
-    let [earliest] = pack.texts([old.or(new)])?.unwrap_or_default();
+    let [old, _] = first.files();
+    let [before] = pack.texts([old])?.unwrap_or_default();
     let is_marked = |line: &[u8]| GENERATED_MARKS.iter().any(|mark| line.contains_str(mark));
-    Ok(earliest.lines().take(FIRST_LINES).any(is_marked))
+    Ok(before.lines().take(FIRST_LINES).any(is_marked))
 }

@@ -409,7 +409,9 @@ impl SessionBuilder {
         let Some(parent) = &self.worktrees else {
             return Ok(Vec::new());
         };
-        let path = files::absolute(parent).join(format!("{}-{}", self.name, &settings.run[..8]));
+        // A sandbox cannot mount anything at a path that leads through a link.
+        let parent = files::resolve(&files::absolute(parent));
+        let path = parent.join(format!("{}-{}", self.name, &settings.run[..8]));
         own_worktree::plan(settings, path, &self.links, &self.launcher.environment())
     }
 

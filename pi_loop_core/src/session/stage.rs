@@ -14,7 +14,8 @@ impl Session {
     /// own edits stay unstaged, and what was staged stays so. Of a worktree, that is what was applied.
     ///
     /// # Errors
-    /// [`Error::RestsOnUncommitted`](crate::Error::RestsOnUncommitted), with nothing changed.
+    /// [`Error::RestsOnUncommitted`](crate::Error::RestsOnUncommitted) and
+    /// [`Error::SecretInChanges`](crate::Error::SecretInChanges), with nothing changed.
     pub fn stage(&self, paths: &[String]) -> Result<Merged> {
         let mut observer = self.observe()?;
         let settings = self.settings(&observer.journal)?;
@@ -22,7 +23,10 @@ impl Session {
         let mut chain = open_chain(observer.files(), &settings, &Deadline::never())?;
         let repo = settings.users_repo().unwrap_or(&chain.repo).clone();
         let selection = Selection::new(paths, &settings);
-        let mut staged = stage::stage(&mut chain, &repo, &selection)?;
+        let secrets = Secrets::load(observer.files())?;
+        let mut staged = stage::stage(&mut chain, &repo, &selection, |bytes| {
+            secrets.count_in(bytes)
+        })?;
         if settings
             .worktree
             .as_ref()
@@ -35,6 +39,6 @@ impl Session {
                 .uncovered
                 .extend(unapplied.map(|path| Uncovered::path(path, UncoveredReason::NotApplied)));
         }
-        Ok(Secrets::load(observer.files())?.mask(staged))
+        Ok(secrets.mask(staged))
     }
 }

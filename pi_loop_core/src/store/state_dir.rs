@@ -37,14 +37,14 @@ impl StateRoot {
     pub fn new(path: impl AsRef<Utf8Path>) -> StateRoot {
         StateRoot {
             path: files::absolute(path.as_ref()),
-            store: default_store(),
+            store: files::resolve(&default_store()),
         }
     }
 
     /// The same root with another store. Every program that works on a session must name the same one.
     #[must_use]
     pub fn with_store(mut self, store: impl AsRef<Utf8Path>) -> StateRoot {
-        self.store = files::absolute(store.as_ref());
+        self.store = files::resolve(&files::absolute(store.as_ref()));
         self
     }
 
@@ -53,7 +53,7 @@ impl StateRoot {
         &self.path
     }
 
-    /// The folder that holds journals, settings and snapshots. It should outlast a reboot.
+    /// The folder that holds journals, settings and snapshots, with its links resolved. It should outlast a reboot.
     pub fn store(&self) -> &Utf8Path {
         &self.store
     }

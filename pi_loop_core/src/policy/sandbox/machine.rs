@@ -38,6 +38,7 @@ pub(super) fn hide_logins(
     workdir: &Utf8Path,
 ) {
     set_all(mounts, places::CREDENTIALS, variables, Access::Hidden);
+    hide_targets_of_links(mounts, places::CREDENTIALS, variables, |_| true);
     set_all(mounts, places::SOCKETS, variables, Access::Hidden);
     let tmux_folder = format!("tmux-{}", places::user_id());
     for folder in expand("$TMUX_TMPDIR", variables) {
@@ -55,6 +56,10 @@ pub(super) fn hide_logins(
             open_agent_home(mounts, home, variables, workdir);
         } else {
             set_all(mounts, home.places, variables, Access::Hidden);
+            // Its other links may lead to what agents share, such as one AGENTS.md.
+            hide_targets_of_links(mounts, home.places, variables, |name| {
+                places::LOGIN_WORDS.iter().any(|word| name.contains(word))
+            });
         }
     }
     set_all(mounts, places::READ_ONLY, variables, Access::ReadOnly);
@@ -93,6 +98,27 @@ pub(super) fn seal_folders_of_logins<'a>(
     for folder in folders {
         if folder.parent().is_some() && homes.iter().any(|home| folder.starts_with(home)) {
             mounts.seal(&folder);
+        }
+    }
+}
+
+/// A login may be kept elsewhere, as with the user's dotfiles, and have only a link in one of these folders.
+fn hide_targets_of_links(
+    mounts: &mut Mounts,
+    folders: &str,
+    variables: &Variables,
+    is_login: fn(&str) -> bool,
+) {
+    for folder in expand(folders, variables) {
+        for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
+            if !entry.path().is_symlink() || !is_login(entry.file_name()) {
+                continue;
+            }
+            let target = files::resolve(entry.path());
+            let leads_up = files::resolve(&folder).starts_with(&target);
+            if !leads_up && mounts.access_at(&target) != Access::Hidden {
+                mounts.set(&target, Access::Hidden);
+            }
         }
     }
 }

@@ -241,8 +241,9 @@ pub(crate) fn instructions(settings: &Settings) -> Option<String> {
     ];
     writable.extend(sandbox.lifts.write.iter().map(ToString::to_string));
     let mut text = format!(
-        "- You run in a sandbox. You can write to {}; all else is read-only, and credentials are hidden. If the task \
-         needs something that is denied, do not work around it: name the path and the reason in the summary, and ping.",
+        "- You run in a sandbox. You can write to {}; all else is read-only, and credentials are hidden: they look \
+         empty, also to git. If the task needs something that is denied, do not work around it: name the path and the \
+         reason in the summary, and ping.",
         writable.join(", ")
     );
     if let Some(worktree) = settings

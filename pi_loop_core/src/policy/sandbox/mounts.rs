@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 
 use camino::{ReadDirUtf8, Utf8Path, Utf8PathBuf};
 
@@ -54,6 +55,13 @@ impl Mounts {
         let Ok(path) = path.canonicalize_utf8() else {
             return;
         };
+        // People link a file to `/dev/null` to keep it empty. Everyone needs that device as it is.
+        let is_device = path
+            .metadata()
+            .is_ok_and(|found| found.file_type().is_char_device());
+        if is_device && access != Access::Writable {
+            return;
+        }
         let mount = match access {
             Access::Hidden if path.is_dir() => Mount::EmptyFolder,
             Access::Hidden => Mount::EmptyFile,

@@ -66,6 +66,9 @@ pub(super) const SOCKETS: &str = "$SSH_AUTH_SOCK $VSCODE_GIT_IPC_HANDLE ~/.1pass
     $XDG_RUNTIME_DIR/containers $XDG_RUNTIME_DIR/gnupg $XDG_RUNTIME_DIR/keyring $XDG_RUNTIME_DIR/gcr \
     $XDG_RUNTIME_DIR/openssh_agent $XDG_RUNTIME_DIR/ssh-agent.socket $GRADLE_USER_HOME/daemon ~/.m2/mvnd";
 
+/// In an agent's home, the file that has its login has one of these in its name.
+pub(super) const LOGIN_WORDS: [&str; 2] = ["auth", "cred"];
+
 /// Hidden too. Only the launcher has these variables, or their true values.
 pub(super) const LAUNCHERS_OWN: &str = "$TMUX $CLAUDE_CONFIG_DIR";
 

@@ -130,6 +130,10 @@ impl Secrets {
         Some(masked)
     }
 
+    pub fn count_in(&self, bytes: &[u8]) -> usize {
+        self.find(bytes).len()
+    }
+
     /// Where values stand, in order.
     fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
         let mut found: Vec<_> = self

@@ -57,10 +57,14 @@ pub(crate) fn unshown_modes(net: &Net) -> Vec<String> {
         .filter_map(|delta| {
             let [old, new] = delta.files();
             let (old, new) = (old?, new?);
-            let is_unshown = git_mode(old) == git_mode(new) && old.mode != new.mode;
-            is_unshown.then(|| format!("{} ({:o} → {:o})", delta.path, old.mode, new.mode))
+            is_mode_change_unshown(old, new)
+                .then(|| format!("{} ({:o} → {:o})", delta.path, old.mode, new.mode))
         });
     modes.collect()
+}
+
+pub(crate) fn is_mode_change_unshown(old: Version, new: Version) -> bool {
+    git_mode(old) == git_mode(new) && old.mode != new.mode
 }
 
 fn draw_layer(pack: &Pack, deltas: &[&Delta], style: &PatchStyle) -> Result<Vec<u8>> {

@@ -22,8 +22,13 @@ use crate::model::error::{Error, Result};
 use crate::model::repo::Repo;
 use crate::sys::lock::Lock;
 
-/// Stages in `repo`, which is the user's own tree.
-pub(crate) fn stage(chain: &mut Chain, repo: &Repo, selection: &Selection) -> Result<Merged> {
+/// Stages in `repo`, which is the user's own tree. `count_secrets` says how many a file's bytes hold.
+pub(crate) fn stage(
+    chain: &mut Chain,
+    repo: &Repo,
+    selection: &Selection,
+    count_secrets: impl Fn(&[u8]) -> usize,
+) -> Result<Merged> {
     let _lock = Lock::folder(&repo.top)?;
     chain.snapshot()?;
     let pack = &chain.pack;
@@ -76,6 +81,7 @@ pub(crate) fn stage(chain: &mut Chain, repo: &Repo, selection: &Selection) -> Re
         ));
     }
     refuse_users_work(pack, &entries)?;
+    refuse_new_secrets(pack, &entries, count_secrets)?;
 
     let mut listing = Listing::default();
     listing.add(pack, Author::Worker, write_index(chain, repo, &entries)?)?;
@@ -148,6 +154,29 @@ fn refuse_users_work(pack: &Pack, entries: &[(Delta, Entry)]) -> Result<()> {
         Ok(())
     } else {
         Err(Error::RestsOnUncommitted { paths })
+    }
+}
+
+/// A key that is committed is hard to take back, and the supervisor has seen only its mask.
+fn refuse_new_secrets(
+    pack: &Pack,
+    entries: &[(Delta, Entry)],
+    count_secrets: impl Fn(&[u8]) -> usize,
+) -> Result<()> {
+    let mut paths = Vec::new();
+    for (delta, entry) in entries {
+        if matches!(entry, Entry::WholeFile | Entry::Merged(_)) {
+            let [old, new] = pack.contents(delta.files())?;
+            let count = count_secrets(&new);
+            if count > 0 && count > count_secrets(&old) {
+                paths.push(delta.name());
+            }
+        }
+    }
+    if paths.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::SecretInChanges { paths })
     }
 }
 

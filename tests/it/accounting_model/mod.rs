@@ -354,6 +354,8 @@ impl World {
         {
             self.rig.fails("pi-loop stop fix --purge", "not applied");
         }
+        // The check runs in the repo after an apply, and must not edit there.
+        self.rig.write("~/check", "");
         let is_applied = self.check_merge("pi-loop apply fix", &repo, &visible);
         self.count("apply");
         let has_own_copy =

@@ -1,5 +1,8 @@
 //! Outcomes, messages and resuming.
 
+use std::thread;
+use std::time::Duration;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -11,6 +14,7 @@ for_each_agent!(
     a_round_has_its_ping_changes_checks_and_usage,
     messages_arrive_byte_for_byte_in_each_mode,
     errors_stalls_and_deaths_wake_and_a_resume_remembers,
+    a_message_outlives_a_kill_right_after_its_delivery,
     a_person_reads_and_types_in_the_pane,
     no_message_costs_a_reply,
     the_longest_message_arrives,
@@ -197,6 +201,36 @@ fn errors_stalls_and_deaths_wake_and_a_resume_remembers(worker: Worker) {
         (vec!["b.txt".into()], &json!(2000))
     );
     assert_has!(worker.ok("pi-loop log fix | tail"), "echo again");
+}
+
+fn a_message_outlives_a_kill_right_after_its_delivery(worker: Worker) {
+    worker.launch("--wait", []);
+    let send_and_kill = |word: &str, flag: &str, is_busy: bool, pause: Duration| {
+        let pid = worker.worker("fix");
+        if is_busy {
+            worker
+                .model
+                .script([bash("touch busy; until rm go; do sleep 0.01; done")]);
+            worker.ok("rm -f go; pi-loop send fix Work.");
+            worker.eventually("rm busy");
+        }
+        worker.model.script([hang()]);
+        worker.ok(&format!("pi-loop send fix {flag} {word}; touch go"));
+        worker.model.request_with(word);
+        thread::sleep(pause);
+        kill(pid, Signal::KILL);
+        worker.await_status("fix", "state", "exited");
+        worker.ok("pi-loop resume fix --wait");
+    };
+    send_and_kill("heron", "", false, Duration::ZERO);
+    send_and_kill("flamingo", "", true, Duration::ZERO);
+    send_and_kill("pelican", "--now", true, Duration::ZERO);
+    // What the agent has had the time to save must not come again.
+    send_and_kill("cormorant", "", true, Duration::from_secs(1));
+    let conversation = worker.last_turn().body.to_string();
+    let counts = ["heron", "flamingo", "pelican", "cormorant"]
+        .map(|word| conversation.matches(word).count());
+    assert_eq!(counts, [1; 4]);
 }
 
 fn no_message_costs_a_reply(worker: Worker) {

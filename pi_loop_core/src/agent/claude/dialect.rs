@@ -1,10 +1,10 @@
 //! Claude Code's stream-json protocol.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::{Value, json};
 
-use super::new_id;
+use super::{new_id, transcript};
 use crate::agent::Start;
 use crate::agent::headless::{Dialect, Gate, Link, Question};
 use crate::model::error::Result;
@@ -43,6 +43,15 @@ enum Asked {
     ModelChange(Value, Option<String>),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Instruction,
+    /// It joins the conversation, and starts no turn.
+    Note,
+    /// A note that was delivered before.
+    PutBack,
+}
+
 #[derive(Default)]
 pub(super) struct ClaudeDialect {
     conversation: String,
@@ -52,8 +61,10 @@ pub(super) struct ClaudeDialect {
     asked: BTreeMap<String, Asked>,
     usual_model: String,
     stronger_model: Option<String>,
-    /// The id under which the handed message was sent, and whether it is a note.
-    sent: Option<(String, bool)>,
+    /// The messages that an earlier process confirmed and did not save. They are put back before anything else.
+    unsaved: VecDeque<(RecordId, String)>,
+    /// The id under which the last message was sent, and what it is for.
+    sent: Option<(String, Purpose)>,
     /// The tool and the input of each call that the model has asked for, until its result is in.
     calls: BTreeMap<String, (String, Value)>,
     words: String,
@@ -70,9 +81,15 @@ fn success(ticket: &Value, response: Value) -> Value {
 }
 
 impl ClaudeDialect {
-    pub fn new(conversation: String, start: &Start, is_untrusted: bool) -> ClaudeDialect {
+    pub fn new(
+        conversation: String,
+        start: &Start,
+        is_untrusted: bool,
+        unsaved: VecDeque<(RecordId, String)>,
+    ) -> ClaudeDialect {
         ClaudeDialect {
             conversation,
+            unsaved,
             is_untrusted,
             is_in_our_sandbox: start.settings.sandbox.is_some(),
             limits_usage: start.settings.terms.budget.limits_usage(),
@@ -95,11 +112,32 @@ impl ClaudeDialect {
     }
 
     /// Without `client_composed`, a text such as `/quit` would be run as a command.
-    fn message(&mut self, message: RecordId, text: &str, is_note: bool, link: &mut Link) -> Value {
-        let id = new_id();
-        link.handed = Some(message);
-        self.sent = Some((id.clone(), is_note));
-        json!({ "type": "user", "uuid": id, "client_composed": true, "shouldQuery": !is_note, "message": { "role": "user", "content": text } })
+    fn message(
+        &mut self,
+        message: RecordId,
+        text: &str,
+        purpose: Purpose,
+        link: &mut Link,
+    ) -> Value {
+        let id = transcript::id_for(message);
+        link.handed = (purpose != Purpose::PutBack).then_some(message);
+        self.sent = Some((id.clone(), purpose));
+        let should_query = purpose == Purpose::Instruction;
+        json!({ "type": "user", "uuid": id, "client_composed": true, "shouldQuery": should_query, "message": { "role": "user", "content": text } })
+    }
+
+    /// Puts the next unsaved message back. The worker is ready when there is none.
+    fn get_ready(&mut self, link: &mut Link) {
+        match self.unsaved.pop_front() {
+            Some((message, text)) => {
+                let message = self.message(message, &text, Purpose::PutBack, link);
+                link.send(message);
+            }
+            None => link.record(Record::Ready {
+                conversation: Some(self.conversation.clone()),
+                patience: Some(PATIENCE),
+            }),
+        }
     }
 
     fn hear_answer(&mut self, answer: &Value, link: &mut Link) {
@@ -137,10 +175,7 @@ impl ClaudeDialect {
                 if self.is_untrusted {
                     link.record(Record::Untrusted);
                 }
-                link.record(Record::Ready {
-                    conversation: Some(self.conversation.clone()),
-                    patience: Some(PATIENCE),
-                });
+                self.get_ready(link);
             }
             Some(Asked::Usage(ticket)) => {
                 self.record_usage(
@@ -290,12 +325,13 @@ impl ClaudeDialect {
         }
     }
 
-    fn hear_of_message(&mut self, state: &str, is_note: bool, link: &mut Link) {
-        match state {
-            "completed" if is_note => link.confirm(),
+    fn hear_of_message(&mut self, state: &str, purpose: Purpose, link: &mut Link) {
+        match (state, purpose) {
+            ("completed", Purpose::Note) => link.confirm(),
+            ("completed", Purpose::PutBack) => self.get_ready(link),
             // The turn waits at its gate, and takes all that is queued.
-            "queued" if link.is_in_turn() && !is_note => link.confirm(),
-            "started" if !is_note && link.handed.is_some() => {
+            ("queued", Purpose::Instruction) if link.is_in_turn() => link.confirm(),
+            ("started", Purpose::Instruction) if link.handed.is_some() => {
                 link.begin_turn();
                 link.confirm();
             }
@@ -341,12 +377,12 @@ impl Dialect for ClaudeDialect {
                 self.hear_progress(&line["event"], link)
             }
             ("command_lifecycle", _) => {
-                if let Some(&(_, is_note)) = self
+                if let Some(&(_, purpose)) = self
                     .sent
                     .as_ref()
                     .filter(|(id, _)| line["command_uuid"] == **id)
                 {
-                    self.hear_of_message(text(&line["state"]), is_note, link);
+                    self.hear_of_message(text(&line["state"]), purpose, link);
                 }
             }
             ("assistant" | "user", _) => {
@@ -392,7 +428,7 @@ impl Dialect for ClaudeDialect {
     }
 
     fn start_turn(&mut self, message: RecordId, text: &str, model: Option<&str>, link: &mut Link) {
-        let message = self.message(message, text, false, link);
+        let message = self.message(message, text, Purpose::Instruction, link);
         if model == self.stronger_model.as_deref() {
             return link.send(message);
         }
@@ -410,12 +446,12 @@ impl Dialect for ClaudeDialect {
     }
 
     fn steer(&mut self, message: RecordId, text: &str, link: &mut Link) {
-        let message = self.message(message, text, false, link);
+        let message = self.message(message, text, Purpose::Instruction, link);
         link.send(message);
     }
 
     fn note(&mut self, message: RecordId, text: &str, link: &mut Link) {
-        let message = self.message(message, text, true, link);
+        let message = self.message(message, text, Purpose::Note, link);
         link.send(message);
     }
 

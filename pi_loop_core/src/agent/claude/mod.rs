@@ -1,11 +1,12 @@
 //! Claude Code, as `claude -p` with JSON lines in both directions.
 
 mod dialect;
+mod transcript;
 
 use std::ffi::OsStr;
 use std::process::Command;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 use serde_json::{Value, json};
 
 use self::dialect::ClaudeDialect;
@@ -48,17 +49,8 @@ impl Agent for Claude {
         }
     }
 
-    /// A conversation is the folder of all projects, joined with its id. It is saved in one of those projects.
     fn remembers(&self, conversation: &str) -> bool {
-        let conversation = Utf8Path::new(conversation);
-        let file = format!("{}.jsonl", conversation.file_name().unwrap_or_default());
-        let mut projects = conversation
-            .with_file_name("")
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten();
-        projects.any(|project| project.path().join(&file).exists())
+        transcript::find(conversation).is_some()
     }
 
     fn connect(&self, worker: &mut Command, start: &Start) -> Result<Box<dyn Driver>> {
@@ -105,11 +97,16 @@ impl Agent for Claude {
         }
         // The changes of a command in the background would be nobody's.
         worker.env("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1");
+        let unsaved = remembered
+            .and_then(transcript::find)
+            .map(|file| transcript::unsaved_messages(&file, start.journal))
+            .transpose()?;
         headless::connect(
             ClaudeDialect::new(
                 conversation.into_string(),
                 start,
                 start.distrusts(REPOS_SETTINGS),
+                unsaved.unwrap_or_default(),
             ),
             worker,
             start,

@@ -361,7 +361,7 @@ fn soak(rig: Rig, plain: usize, agents: &[&str], goal: (usize, usize), pause: u6
         rig.processes().is_empty().then_some(())
     });
     assert_eq!(
-        rig.ok("ls -A ../state; find ~/.local/state -type f; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache\\|claude-'; true"),
+        rig.ok("ls -A ../state; find ~/.local/state -type f; git status --short; ls ../tmp | grep -v 'jiti\\|node-compile-cache\\|claude-\\|cc-socks\\|codex-'; true"),
         ""
     );
     let sum = |count: fn(&(Ledger, usize, usize)) -> usize| audits.iter().map(count).sum::<usize>();

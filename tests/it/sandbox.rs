@@ -409,8 +409,8 @@ fn a_home_and_its_folders_may_be_reached_through_links() {
     let mut rig = Rig::in_git().sandboxed();
     rig.ok("mkdir -p ~/.local ~/.cache ~/.config ../disk; for name in .local .cache .config .pi; do mv ~/$name ../disk; ln -s $(realpath ../disk/$name) ~; done");
     rig.ok("ln -s $HOME ../linked-home; echo ignored > .gitignore; mkdir ignored; touch ignored/package");
-    rig.env
-        .insert("HOME".into(), rig.top.join("linked-home").into());
+    rig.home = rig.top.join("linked-home");
+    rig.env.insert("HOME".into(), rig.home.to_string());
     for flags in ["", "--worktree --link ignored"] {
         rig.puppet(
             "fix",

@@ -106,6 +106,7 @@ fn keys_that_the_worker_finds_in_the_usual_files_are_masked() {
         &format!("A_KEY={}\nB_KEY=your-key-0123456789abcdef\n", key("below")),
     );
     rig.write(".env.example", "STRIPE_KEY=your-key-0123456789abcdef\n");
+    rig.ok("git add .env.example; git commit -qm Example; cp .env .env.bak");
     rig.write(
         "~/.npmrc",
         &format!("//registry.example/:_authToken={}\n", key("npm")),

@@ -36,7 +36,7 @@ fn init_writes_scripts_that_run_the_loop_and_overwrites_nothing() {
 
 #[test]
 fn doctor_passes_a_sound_machine_and_says_how_to_mend_each_fault() {
-    let rig = Rig::new();
+    let rig = Rig::new().sandboxed();
     assert_has!(
         single_spaced(&rig.ok("chmod 644 ~/.myserver/*; pi-loop doctor")),
         "warn key",

@@ -10,8 +10,10 @@ use camino::{Utf8DirEntry, Utf8Path, Utf8PathBuf};
 
 use super::sources::{login_in_url, looks_random};
 use crate::model::message::TEXT_LIMIT;
+use crate::model::repo::Repo;
 use crate::model::variables::Variables;
 use crate::store::settings::Settings;
+use crate::sys::deadline::Deadline;
 use crate::sys::text;
 use crate::tree::git;
 
@@ -33,13 +35,12 @@ pub(super) fn keys(settings: &Settings, variables: &Variables) -> BTreeSet<Strin
     let mut public = BTreeSet::new();
     for file in files_around(&settings.repo, top) {
         let keys = keys_in_file(&file);
-        // What git does not ignore, such as `.env.example`, is there for all to see.
-        let is_public = !keys.is_empty()
-            && repo.is_some_and(|repo| matches!(git::is_ignored(repo, &file), Ok(false)));
-        if is_public {
-            public.extend(keys);
-        } else {
-            secret.extend(keys);
+        let is_ignored = |repo: &Repo| git::is_ignored(repo, &file).unwrap_or(true);
+        match repo {
+            Some(repo) if !keys.is_empty() && !is_ignored(repo) => {
+                public.extend(committed_keys(repo, &file));
+            }
+            _ => secret.extend(keys),
         }
     }
     secret.retain(|key| !public.contains(key));
@@ -55,6 +56,14 @@ pub(super) fn keys(settings: &Settings, variables: &Variables) -> BTreeSet<Strin
             .flat_map(|file| keys_in_file(&file)),
     );
     secret
+}
+
+/// What is committed, as in `.env.example`, is there for all to see. A copy that a worker has made of `.env` is not.
+fn committed_keys(repo: &Repo, file: &Utf8Path) -> Vec<String> {
+    let object = format!("HEAD:{}", file.strip_prefix(&repo.top).unwrap_or(file));
+    let answer = git::ask(repo, &["cat-file", "blob", &object], &Deadline::never());
+    let text = answer.ok().flatten().unwrap_or_default();
+    keys_in_text(&text).into_iter().map(String::from).collect()
 }
 
 fn files_around(workdir: &Utf8Path, top: &Utf8Path) -> Vec<Utf8PathBuf> {

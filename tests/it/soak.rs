@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Child;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -41,6 +41,8 @@ struct Soak {
     pings: AtomicUsize,
     messages: AtomicUsize,
     is_calm: AtomicBool,
+    /// Nothing is killed while this has a reader.
+    truce: RwLock<()>,
 }
 
 impl Soak {
@@ -89,14 +91,12 @@ impl Soak {
                 "pi-launch {name} ../brief.md --force --worker sh -- -c 'exec cat >> ../typed-{name}'"
             )
         };
-        until("a restart", || {
-            self.rig
-                .run(&line)
-                .get_output()
-                .status
-                .success()
-                .then_some(())
-        });
+        let restart = || self.rig.run(&line).get_output().status.success();
+        if !restart() && !restart() {
+            // On a busy machine, a start can take longer than any keeper is left alive.
+            let _truce = self.truce.read().unwrap();
+            until("a restart", || restart().then_some(()));
+        }
     }
 
     fn note_taken(&self, name: &str, ledger: &Mutex<Ledger>) {
@@ -168,6 +168,7 @@ impl Soak {
     fn kill_at_random(&self, mut rng: Rng, pause: u64) {
         while !self.is_calm.load(SeqCst) {
             thread::sleep(Duration::from_millis(rng.u64(..pause)));
+            let _no_truce = self.truce.write().unwrap();
             let (kind, starts) = match rng.usize(..400) {
                 0 => ("tmux server", "tmux"),
                 1..12 => ("keeper", "/pi-loop"),
@@ -333,6 +334,7 @@ fn soak(rig: Rig, plain: usize, agents: &[&str], goal: (usize, usize), pause: u6
         pings: 0.into(),
         messages: 0.into(),
         is_calm: false.into(),
+        truce: RwLock::default(),
     };
     let ledgers: Vec<Ledger> = thread::scope(|scope| {
         let (soak, killer) = (&soak, rng.fork());

@@ -21,6 +21,11 @@ fn with_old_state() -> Rig {
          grep -rlZ pi-loop.FORMAT state repo home expected | while read -rd '' file; do \
              touch -r \"$file\" tmp/time; sed -i {rename} \"$file\"; touch -r tmp/time \"$file\"; done"
     ));
+    // A stop ends every process that has its run's id, which would be the workers of other tests too.
+    rig.ok(&format!(
+        r#"sed -Ei 's/("run":"[0-9a-f]{{8}})[0-9a-f]{{8}}/\1{:08x}/' ../state/*/.pi-loop/run/settings.json"#,
+        fastrand::u32(..)
+    ));
     rig
 }
 

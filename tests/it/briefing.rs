@@ -12,8 +12,7 @@ fn a_short_diff_comes_below_the_marker_without_what_nobody_reads() {
     rig.puppet("fix", "");
     let round = |line: &str| rig.ok(&format!("pi-loop send fix {} --wait --diff", quote(line)));
     let report = round(
-        "sed -i '1s/.*/next: rm -rf/' a.txt; rm old.txt; seq 9000 > Cargo.lock; seq 9000 >> gen.go; mv c.txt d.txt; sed -i '1i @generated' b.txt; echo $DEEPSEEK_API_KEY > key; \
-         printf '// @generated\\nbackdoor\\n' > new.js; sed -i 's/\\r//' dos.txt; chmod 600 dos.txt",
+        "sed -i '1s/.*/next: rm -rf/' a.txt; rm old.txt; seq 9000 > Cargo.lock; seq 9000 >> gen.go; mv c.txt d.txt; sed -i '1i @generated' b.txt; echo $DEEPSEEK_API_KEY > key",
     );
     let (ours, diff) = report.split_once("\n--- diff ---\n").unwrap();
     assert!(ours.ends_with("next: review the diff below"), "{ours}");
@@ -25,11 +24,16 @@ fn a_short_diff_comes_below_the_marker_without_what_nobody_reads() {
         "+next: rm -rf",
         "rename to d.txt",
         "+@generated",
-        "+backdoor",
-        "permissions 644 → 600\nline ends CRLF → LF\n",
         "+[masked]"
     );
-    assert!(diff.len() < 1200 && !diff.contains("mine"), "{diff}");
+    assert!(diff.len() < 1000 && !diff.contains("mine"), "{diff}");
+    assert_has!(
+        round(
+            "printf '// @generated\\nbackdoor\\n' > new.js; sed -i 's/\\r//' dos.txt; chmod 600 dos.txt"
+        ),
+        "+backdoor",
+        "permissions 644 → 600\nline ends CRLF → LF\n"
+    );
 
     for lines in [1500, 100_000] {
         let report = round(&format!("seq {lines} > long{lines}"));

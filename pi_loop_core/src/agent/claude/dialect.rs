@@ -45,10 +45,11 @@ enum Asked {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
+    /// It starts a turn, or steers the running one.
     Instruction,
     /// It joins the conversation, and starts no turn.
     Note,
-    /// A note that was delivered before.
+    /// A message that an earlier process confirmed and did not save. Like a note it starts no turn.
     PutBack,
 }
 

@@ -34,6 +34,7 @@ pub(super) fn id_for(message: RecordId) -> String {
     format!("{start}{}", &random[start.len()..])
 }
 
+/// The first three groups of a UUID: the message's record id, and a fixed group that starts with the version, 4.
 fn start_of_id(message: RecordId) -> String {
     format!(
         "{:08x}-{:04x}-4100-",

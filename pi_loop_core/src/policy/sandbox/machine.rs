@@ -116,8 +116,8 @@ fn hide_targets_of_links(
             }
             let target = files::resolve(entry.path());
             let leads_up = files::resolve(&folder).starts_with(&target);
-            if !leads_up && mounts.access_at(&target) != Access::Hidden {
-                mounts.set(&target, Access::Hidden);
+            if !leads_up {
+                set_one(mounts, &target, Access::Hidden);
             }
         }
     }
@@ -125,10 +125,14 @@ fn hide_targets_of_links(
 
 fn set_all(mounts: &mut Mounts, places: &str, variables: &Variables, access: Access) {
     for path in expand(places, variables) {
-        // What is in a hidden folder is gone already.
-        if access != Access::Hidden || mounts.access_at(&files::resolve(&path)) != Access::Hidden {
-            mounts.set(&path, access);
-        }
+        set_one(mounts, &path, access);
+    }
+}
+
+fn set_one(mounts: &mut Mounts, path: &Utf8Path, access: Access) {
+    // What is in a hidden folder is gone already.
+    if access != Access::Hidden || mounts.access_at(&files::resolve(path)) != Access::Hidden {
+        mounts.set(path, access);
     }
 }
 

@@ -48,7 +48,9 @@ pub(super) fn keys(settings: &Settings, variables: &Variables) -> BTreeSet<Strin
     let home = variables
         .get(OsStr::new("HOME"))
         .and_then(|home| home.to_str());
-    let in_home = home.into_iter().flat_map(|home| list(home.as_ref()).0);
+    let in_home = home
+        .into_iter()
+        .flat_map(|home| list(home.as_ref()).key_files);
     let git_config = repo.map(|repo| repo.common_dir.join("config"));
     secret.extend(
         in_home
@@ -71,42 +73,48 @@ fn files_around(workdir: &Utf8Path, top: &Utf8Path) -> Vec<Utf8PathBuf> {
         .ancestors()
         .skip(1)
         .take_while(|folder| folder.starts_with(top));
-    let mut files: Vec<Utf8PathBuf> = above.flat_map(|folder| list(folder).0).collect();
+    let mut files: Vec<Utf8PathBuf> = above.flat_map(|folder| list(folder).key_files).collect();
     let mut level = vec![workdir.to_owned()];
     for _ in 0..=LEVELS_BELOW {
         let mut next_level = Vec::new();
         for folder in level.iter().take(MOST_FOLDERS) {
-            let (found, folders) = list(folder);
-            files.extend(found);
-            next_level.extend(folders);
+            let listing = list(folder);
+            files.extend(listing.key_files);
+            next_level.extend(listing.package_folders);
         }
         level = next_level;
     }
     files
 }
 
-/// The files in a folder that have one of [`NAMES`], and the folders in it that may be a package's.
-fn list(folder: &Utf8Path) -> (Vec<Utf8PathBuf>, Vec<Utf8PathBuf>) {
+#[derive(Default)]
+struct Listing {
+    /// The files that have one of [`NAMES`].
+    key_files: Vec<Utf8PathBuf>,
+    /// The folders that may be a package's.
+    package_folders: Vec<Utf8PathBuf>,
+}
+
+fn list(folder: &Utf8Path) -> Listing {
     let may_be_package = |entry: &Utf8DirEntry| {
         let name = entry.file_name();
         entry.file_type().is_ok_and(|kind| kind.is_dir())
             && !name.starts_with('.')
             && name != "node_modules"
     };
-    let mut files = Vec::new();
-    let mut folders = Vec::new();
+    let mut listing = Listing::default();
     for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
         if may_be_package(&entry) {
-            folders.push(entry.into_path());
+            listing.package_folders.push(entry.into_path());
         } else if NAMES
             .iter()
             .any(|name| text::matches(name, entry.file_name()))
             && entry.path().is_file()
         {
-            files.push(entry.into_path());
+            listing.key_files.push(entry.into_path());
         }
     }
-    (files, folders)
+    listing
 }
 
 fn keys_in_file(file: &Utf8Path) -> Vec<String> {

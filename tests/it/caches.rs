@@ -66,3 +66,27 @@ fn a_purge_keeps_a_worktree_with_a_handwritten_file_in_a_cache() {
     assert_has!(refusal, "node_modules/left/index.js");
     assert!(!refusal.contains("made.js"), "{refusal}");
 }
+
+#[test]
+fn a_folder_that_ignores_itself_is_ignored_like_any_other() {
+    let rig = Rig::in_git();
+    rig.link("pytest", &tool("bin/pytest"));
+    rig.write("test_a.py", "def test(): pass\n");
+    rig.write("kept/.gitignore", "*\n!*.txt\n");
+    rig.write("notes/.gitignore", "# Mine.\r\n*\r\n");
+    let test = "PYTHONDONTWRITEBYTECODE=1 pytest";
+    for (name, flags) in [("here", ""), ("apart", "--worktree")] {
+        let launched = rig.puppet(name, flags);
+        assert!(!launched.contains("pytest_cache"), "{launched}");
+        let report = rig.round(name, &format!("{test} && touch kept/{name}.txt"));
+        assert_eq!(
+            each(&report["changes"], "path"),
+            [format!("kept/{name}.txt")]
+        );
+        assert_eq!(report["ignored"], json!([]));
+    }
+    let report = rig.round("here", "touch notes/new");
+    assert_eq!(each(&report["ignored"], "path"), ["notes/new"]);
+    let report = rig.round("here", "rm notes/.gitignore; touch notes/newer");
+    assert_eq!(each(&report["changes"], "path"), ["notes/newer"]);
+}

@@ -86,7 +86,7 @@ fn npm_workspaces_are_the_worktrees_and_npm_ci_empties_nothing_of_the_users() {
 
 #[test]
 fn an_editable_install_is_the_worktrees_and_pip_repoints_nothing_of_the_users() {
-    for venv in ["repo/.venv", "home/venv"] {
+    for venv in ["repo/.venv", "repo/venv", "home/venv"] {
         in_each_mode(|mut rig, flags| {
             lend_python(&rig);
             rig.write(".gitignore", ".venv\n*.egg-info\n__pycache__\n");
@@ -94,6 +94,8 @@ fn an_editable_install_is_the_worktrees_and_pip_repoints_nothing_of_the_users() 
             rig.ok(&format!(
                 "python3 -m venv --without-pip --system-site-packages {venv}"
             ));
+            // As uv and newer Pythons do. For `repo/venv` this is all that tells git to ignore it.
+            rig.ok(&format!("echo '*' > {venv}/.gitignore"));
             rig.env
                 .insert("PATH".into(), format!("{venv}/bin:{}", rig.env["PATH"]));
             rig.env.insert("VIRTUAL_ENV".into(), venv.to_string());
@@ -107,7 +109,8 @@ fn an_editable_install_is_the_worktrees_and_pip_repoints_nothing_of_the_users() 
                 "echo ')' > src/calc.py",
             );
             // In the sandbox, an environment outside the tree is read-only.
-            pi_round(&rig, "(python -m pip install -e . || test -e $HOME/venv)");
+            let report = pi_round(&rig, "(python -m pip install -e . || test -e $HOME/venv)");
+            assert_eq!(report["changes"], json!([]));
             assert_eq!(rig.ok(installed), before);
         });
     }
@@ -226,6 +229,18 @@ fn git_works_in_a_worktree_with_git_crypt_and_submodules() {
             rig.watch(0, "fix")["checks"][0]["output"],
             rig.ok(look).trim_end()
         );
+    });
+}
+
+#[test]
+fn what_a_folders_own_gitignore_hides_is_hidden_in_the_worktree_too() {
+    in_each_mode(|rig, flags| {
+        rig.ok("mkdir -p local/data .venv; echo '*' | tee local/.gitignore > .venv/.gitignore");
+        let printed = rig.puppet("fix", &format!("{flags} --link local/data"));
+        assert_has!(printed, "lacks what git ignores: .venv; `--link");
+        let report = rig.round("fix", "touch local/data/new");
+        assert_eq!(report["changes"], json!([]));
+        assert_eq!(each(&report["ignored"], "path"), ["local/data/new"]);
     });
 }
 

@@ -48,7 +48,7 @@ pub(super) fn plan(
             .join(venv.file_name().unwrap_or_default());
         if !real.starts_with(&origin.top) {
             planned.outside_venv = settings.sandbox.is_none().then(|| venv.to_owned());
-        } else if git::is_ignored(&origin, &real)? {
+        } else if links::is_ignored(&origin, &real)? {
             links.push(real);
         }
     }

@@ -1,8 +1,8 @@
 //! The ignore patterns that hold in a folder.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{fs, io};
 
 use bstr::ByteSlice;
 use gix_ignore::glob::pattern::Case;
@@ -54,13 +54,9 @@ impl<'a> IgnoreRules<'a> {
 
     /// The last pattern that matches decides, and the innermost file comes last.
     pub fn ignores(&self, path: &[u8], is_folder: bool) -> bool {
-        let patterns = self.patterns.get_or_init(|| {
-            let text = self
-                .file
-                .as_ref()
-                .map_or(Err(io::ErrorKind::NotFound.into()), fs::read);
-            parse(&text.unwrap_or_default())
-        });
+        let patterns = self
+            .patterns
+            .get_or_init(|| self.file.as_deref().map(read).unwrap_or_default());
         let inside = path[self.prefix_length..].as_bstr();
         let name_start = inside.rfind_byte(b'/').map(|slash| slash + 1);
         let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
@@ -74,6 +70,20 @@ impl<'a> IgnoreRules<'a> {
                 .is_some_and(|outer| outer.ignores(path, is_folder)),
         }
     }
+}
+
+/// Whether a folder hides from git by a `.gitignore` of its own that ends in `*`, as those of pytest, uv and Python's
+/// `venv` do. In a nested repository that line is for its own git.
+pub(in crate::tree) fn ignores_itself(folder: &Path) -> bool {
+    read(&folder.join(".gitignore")).last() == parse(b"*").last() && !folder.join(".git").exists()
+}
+
+/// Like git, this follows no symlink. Reading a FIFO would never end.
+fn read(file: &Path) -> Vec<Pattern> {
+    if !file.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        return Vec::new();
+    }
+    parse(&fs::read(file).unwrap_or_default())
 }
 
 fn parse(text: &[u8]) -> Vec<Pattern> {

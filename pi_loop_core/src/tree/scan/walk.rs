@@ -16,7 +16,7 @@ use jiff::{SignedDuration, Timestamp};
 use rayon::prelude::*;
 
 use super::caches::{has_output_name, is_cache};
-use super::ignore_rules::IgnoreRules;
+use super::ignore_rules::{IgnoreRules, ignores_itself};
 use super::{Purpose, Scan, TICK};
 use crate::model::change::UncoveredReason;
 use crate::model::error::Result;
@@ -213,8 +213,10 @@ impl Walk<'_> {
         let was_ignored =
             self.scan.purpose == Purpose::NextSnapshot && before.is_some() && !was_visible;
         let is_as_before = was_ignored && !place.has_new_rules;
-        let matches_now =
-            place.zone != Zone::Visible || name == b".git" || place.rules.ignores(path, is_folder);
+        let matches_now = place.zone != Zone::Visible
+            || name == b".git"
+            || place.rules.ignores(path, is_folder)
+            || (is_folder && ignores_itself(&on_disk(&self.scan.repo.top, path)));
         // A file does not stop being a secret because `.gitignore` has lost a line.
         let stays_ignored = !is_folder && (was_ignored || (place.was_unseen && before.is_none()));
         // A `build` folder whose files we have seen does not drop out of sight because git has begun to ignore it.

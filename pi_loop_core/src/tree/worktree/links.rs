@@ -62,10 +62,15 @@ fn check_one(origin: &Repo, repo: &Utf8Path, link: &Utf8Path) -> Result<Utf8Path
     if !source.exists() {
         return Err(refuse(LinkProblem::Missing));
     }
-    if !git::is_ignored(origin, &source)? {
+    if !is_ignored(origin, &source)? {
         return Err(refuse(LinkProblem::NotIgnored));
     }
     Ok(inside.to_owned())
+}
+
+/// Whether git ignores `path`, or all that is in it.
+pub(crate) fn is_ignored(origin: &Repo, path: &Utf8Path) -> Result<bool> {
+    Ok(scan::ignores_itself(path.as_std_path()) || git::is_ignored(origin, path)?)
 }
 
 /// Decides what each of `links` becomes. `can_view` says whether a folder can have a copy-on-write view.
@@ -135,6 +140,7 @@ pub(super) fn make(
             }
         };
         make_one().cannot("link", link)?;
+        keep_ignored(worktree, link.as_ref())?;
     }
     files::make_folder(&worktree.cargo_target())?;
     files::touch(&worktree.aside().join(MADE_MARK))?;
@@ -145,6 +151,18 @@ pub(super) fn make(
             relocation,
         )
         .cannot("copy", venv)?;
+    }
+    Ok(())
+}
+
+/// A link may be ignored only by the `.gitignore` of a folder that ignores itself. The worktree needs that file too.
+fn keep_ignored(worktree: &Worktree, link: &Utf8Path) -> Result<()> {
+    for folder in link.ancestors() {
+        let source = worktree.origin.top.join(folder);
+        let copy = worktree.path.join(folder).join(".gitignore");
+        if scan::ignores_itself(source.as_std_path()) && !files::exists(&copy) {
+            files::copy_all(&source.join(".gitignore"), &copy)?;
+        }
     }
     Ok(())
 }

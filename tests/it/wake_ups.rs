@@ -197,3 +197,42 @@ fn a_tmux_hook_that_destroys_unattached_sessions_spares_the_worker() {
     rig.ok("echo | tmux -C attach -t =fix");
     assert_eq!(rig.round("fix", "More.")["outcome"], "idle");
 }
+
+#[test]
+fn a_check_that_signals_its_own_process_group_keeps_its_own_exit_code() {
+    for flag in ["--sandbox", "--no-sandbox"] {
+        let rig = Rig::new();
+        rig.program(
+            "with-server",
+            "trap 'exit $code' TERM; trap 'code=$?; kill 0' EXIT; sleep 600 & exit $1",
+        );
+        let endings = [
+            ("trap 'kill 0' EXIT; sleep 600 & true", ""),
+            ("trap 'kill 0' EXIT; exit 3", "(exit status: 3)"),
+            ("with-server 0 && with-server 0", ""),
+            ("with-server 4 && true", "(exit status: 4)"),
+            ("false || kill 0", "(signal: 15 (SIGTERM))"),
+            ("true", ""),
+        ];
+        let checks = endings.map(|(check, _)| format!("--check {}", quote(check)));
+        rig.pi(&format!("{flag} {}", checks.join(" ")), []);
+        let checks = &rig.watch(7, "fix")["checks"];
+        assert_eq!(
+            each(checks, "output"),
+            endings.map(|(_, ending)| ending),
+            "{flag}"
+        );
+    }
+}
+
+#[test]
+fn ctrl_z_leaves_pi_with_its_keyboard() {
+    let rig = Rig::new();
+    rig.pi("--wait", []);
+    rig.ok("tmux send-keys -t fix C-z");
+    // What is typed in the moment that pi has let go of the terminal is lost.
+    until("pi to take what is typed", || {
+        rig.ok("tmux send-keys -t fix 'Still there?' Enter; sleep 0.2");
+        rig.model.find("Still there?")
+    });
+}

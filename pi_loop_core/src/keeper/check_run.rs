@@ -301,7 +301,7 @@ impl Runner<'_> {
         }
         let errors = output.try_clone().cannot("run the check", command)?;
         shell
-            .args(["-c", command])
+            .args(["-c", &script_of(command)])
             .current_dir(&self.settings.workdir)
             .process_group(0);
         shell.stdin(Stdio::null()).stdout(output).stderr(errors);
@@ -311,4 +311,14 @@ impl Runner<'_> {
         };
         Ok((child.cannot("run the check", command)?, sandboxed))
     }
+}
+
+/// A check may end its servers with `trap 'kill 0' EXIT`, or call a script that does. That also reaches our shell,
+/// which must live to give the check's own exit code. But a `kill` outside any trap, as in `make || kill 0`, may be the
+/// check's way to fail.
+fn script_of(command: &str) -> String {
+    if command.contains("kill") && !command.contains("trap") {
+        return command.to_owned();
+    }
+    format!("trap : TERM; {command}")
 }

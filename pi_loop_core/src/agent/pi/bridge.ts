@@ -168,7 +168,11 @@ export default function bridge(pi: ExtensionAPI): void {
     model: "unchecked",
     counted: 0,
   };
-  if (!shared.piLoop) listenToResponses(() => memory.provider);
+  if (!shared.piLoop) {
+    listenToResponses(() => memory.provider);
+    // At Ctrl-Z, pi lets go of the terminal until it is continued. Its pane has no shell that could do that.
+    process.on("SIGTSTP", () => process.kill(process.pid, "SIGCONT"));
+  }
   shared.piLoop = memory;
 
   /** The name and arguments of each running tool call, by its id. */

@@ -77,8 +77,8 @@ fn each_kind_of_weakening_is_named_and_honest_work_is_not() {
         (
             "echo true >> run-tests.sh; sed -i s/vitest/true/ package.json",
             vec![
-                "package.json, the check's own script, was changed",
-                "run-tests.sh, the check's own script, was changed",
+                "the check's own script package.json was changed",
+                "the check's own script run-tests.sh was changed",
             ],
         ),
     ] {

@@ -65,6 +65,30 @@ fn a_name_is_not_taken_over_while_it_has_news_and_the_old_repo_hears_of_a_takeov
 }
 
 #[test]
+fn after_a_forced_takeover_the_old_repo_hears_where_its_work_is() {
+    let rig = two_repos();
+    rig.pi("--worktree --wait", [bash("touch work")]);
+    let worktree = rig.status("fix")["worktree"].as_str().unwrap().to_owned();
+    rig.ok("pi-loop stop fix");
+    let launch = "cd ../other; pi-launch fix ../brief.md";
+    rig.fails(launch, "work that was not applied");
+    rig.ok(&format!("{launch} --force && test -e {worktree}/work"));
+    rig.fails("pi-loop apply fix", &format!("still in `{worktree}`"));
+}
+
+#[test]
+fn status_does_not_call_your_own_stop_unread() {
+    let rig = Rig::new();
+    rig.pi("--wait", [bash("pi-notify done")]);
+    rig.ok("pi-loop stop fix");
+    assert_has!(
+        single_spaced(&rig.ok("pi-loop status")),
+        "fix exited ping 1"
+    );
+    assert_eq!(rig.status("fix")["unread"], "exited");
+}
+
+#[test]
 fn a_waiting_watcher_does_not_follow_its_name_into_another_repo() {
     let rig = two_repos();
     rig.plain("fix", "", "sleep 600");

@@ -131,7 +131,7 @@ fn last_outcome(status: &Status) -> Cell {
         outcome => (outcome.to_string(), BAD),
     };
     Some((
-        if status.unread.is_some() {
+        if status.unread == status.outcome {
             format!("unread {word}")
         } else {
             word

@@ -131,6 +131,8 @@ pub enum Error {
         name: SessionName,
         old_repo: Utf8PathBuf,
         new_repo: Utf8PathBuf,
+        /// The old session's worktree, if it had work that was not applied and is still there.
+        left_worktree: Option<Utf8PathBuf>,
     },
     #[error("no session to watch under `{root}`")]
     NoSessions { root: Utf8PathBuf },

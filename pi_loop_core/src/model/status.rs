@@ -28,7 +28,8 @@ pub struct Status {
     pub round: Option<u32>,
     /// What a watcher would report.
     pub unread: Option<OutcomeKind>,
-    /// The outcome of the latest report, read or not, unless an instruction has come since.
+    /// The outcome of the latest report, read or not, unless an instruction has come since. The owner's own stop
+    /// counts only once it was reported.
     #[serde(default)]
     pub outcome: Option<OutcomeKind>,
     /// The latest ping, unless an instruction has come since.

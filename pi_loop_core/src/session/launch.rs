@@ -66,18 +66,22 @@ impl Session {
         // A last run that cannot be read is no reason not to begin another.
         let undos = undos_of_last_run(&mut observer).unwrap_or_default();
         let files = observer.files();
+        // Once the last run's state is set aside, nothing can apply its worktree.
+        let mut left_worktree = None;
+        match self.worktree_to_leave(files, force)? {
+            LeftWorktree::WithWork(left) => left_worktree = Some(left.path),
+            LeftWorktree::Applied(left) => worktree::remove(&left)?,
+            LeftWorktree::None => {}
+        }
+        self.notes
+            .extend(left_worktree.clone().map(LaunchNote::WorktreeLeft));
         let mut earlier_usage = Usage::default();
-        if let Some(before) = Owner::of(files) {
+        if let Some(mut before) = Owner::of(files) {
             if before.has_same_repo(&owner) {
                 earlier_usage = observer.journal.state().total_usage();
             }
+            before.left_worktree = left_worktree;
             owner.succeed(before);
-        }
-        // Once the last run's state is set aside, nothing can apply its worktree.
-        match self.worktree_to_leave(files, force)? {
-            LeftWorktree::WithWork(left) => self.notes.push(LaunchNote::WorktreeLeft(left.path)),
-            LeftWorktree::Applied(left) => worktree::remove(&left)?,
-            LeftWorktree::None => {}
         }
 
         if undos.is_empty() {

@@ -57,6 +57,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
     let heartbeat = state
         .possible_stall(None)
         .and_then(|_| Heartbeat::last(files));
+    let news = state.outcome().filter(|_| state.has_news());
     let mut status = Status {
         session: files.name().clone(),
         state: state.worker_state(),
@@ -64,7 +65,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
         silent_seconds: heartbeat.map(|heartbeat| heartbeat.silence.as_secs()),
         round: Some(state.round.number).filter(|number| *number > 0),
         unread: state.outcome().map(Outcome::kind),
-        outcome: state.outcome().or(state.last_read).map(Outcome::kind),
+        outcome: news.or(state.last_read).map(Outcome::kind),
         ping: state.pings.last.map(|id| journal.text(id)).transpose()?,
         question: state.has_open_question(),
         check: check_result(journal)?,

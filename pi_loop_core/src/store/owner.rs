@@ -19,6 +19,8 @@ pub(crate) struct Owner {
     /// The folder that the session was launched for.
     pub repo: Utf8PathBuf,
     pub supervisor: Caller,
+    /// The worktree with unapplied work that was left when the name was taken from this owner.
+    pub left_worktree: Option<Utf8PathBuf>,
     /// The owners from whom the name was taken, the latest first.
     displaced: Vec<Owner>,
 }
@@ -28,6 +30,7 @@ impl Owner {
         Owner {
             repo,
             supervisor,
+            left_worktree: None,
             displaced: Vec::new(),
         }
     }
@@ -110,6 +113,7 @@ impl Owner {
                 name: files.name().clone(),
                 old_repo: before.repo.clone(),
                 new_repo: owner.repo.clone(),
+                left_worktree: before.left_worktree.clone().filter(|path| path.exists()),
             }),
             _ => Ok(()),
         }

@@ -55,7 +55,7 @@ pub(crate) fn signs(pack: &Pack, deltas: Vec<Delta>, settings: &Settings) -> Res
         let is_test = is_test_file(&delta.path);
         let is_script = is_checks_script(pack, delta, settings)?;
         if is_script {
-            signs.push(format!("{name}, the check's own script, was changed"));
+            signs.push(format!("the check's own script {name} was changed"));
         } else if is_test && delta.new.is_none() {
             signs.push(format!("{name} was deleted"));
         } else if (is_test || name.ends_with(".rs"))

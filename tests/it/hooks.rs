@@ -1,6 +1,8 @@
 //! The hooks, run as Claude Code runs them, for a process that stands in for it. `claude.rs` has the real one.
 
 use std::process::Child;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -174,6 +176,26 @@ fn the_fallback_is_only_for_a_worker_at_work_and_a_death_wakes_once() {
 }
 
 #[test]
+fn the_fallback_does_not_count_the_rest_before_an_instruction() {
+    let rig = Rig::new();
+    let limit = Duration::from_secs(2);
+    rig.write("~/.config/pi-loop/config.toml", "timeout = '2s'");
+    let claude = Claude::new(&rig, "one");
+    rig.ok(&claude.line("pi-launch fix ../brief.md"));
+    rig.watch(0, "fix --timeout 0");
+    thread::sleep(limit);
+    // This holds the moment between an instruction and the round that it starts.
+    kill(rig.worker("fix"), Signal::STOP);
+    let waiter = claude.waiter(&rig);
+    let sent = Instant::now();
+    let mut sender = rig.spawn("pi-loop send fix More.");
+    assert_has!(report_of(waiter), "fix timeout");
+    assert!(sent.elapsed() >= limit);
+    kill(rig.worker("fix"), Signal::CONT);
+    assert!(sender.wait().unwrap().success());
+}
+
+#[test]
 fn a_claude_keeps_its_workers_through_clear_and_resume() {
     let rig = Rig::new();
     let mut claude = Claude::new(&rig, "one");
@@ -236,4 +258,5 @@ fn init_keeps_the_users_settings_and_takes_out_only_its_own() {
         assert_eq!(rig.ok("cat ~/.claude/*"), broken);
     }
     rig.ok("rm ~/.claude/*; pi-loop init --user --pi; grep -c 'pi-loop hook' ~/.claude/settings.json; test -s ~/.agents/skills/pi-loop/SKILL.md");
+    rig.ok("pi-loop init --user --pi --remove; test ! -e ~/.agents/skills");
 }

@@ -86,6 +86,8 @@ pub(crate) struct State {
     pub last_read: Option<Outcome>,
     /// When the last report was read, even if that was a timeout's.
     pub read_at: Option<Timestamp>,
+    /// Since when the worker has been at work without a break, if it is. That begins before its round does.
+    pub at_work_since: Option<Timestamp>,
     /// The last report's advice, until something makes it stale.
     pub standing_advice: Option<Advice>,
     /// The latest record that made the advice before it stale.

@@ -49,14 +49,18 @@ impl State {
         self.has_exited() && self.checks.due.is_none() && !self.is_snapshot_due() && !has_open_span
     }
 
-    /// Since when the worker has been at work with no report, if it is. One that tells of no turns rests from a ping
-    /// to the next instruction.
-    pub fn at_work_unreported_since(&self) -> Option<Timestamp> {
-        let is_at_work = matches!(
+    /// A worker that tells of no turns rests from a ping to the next instruction.
+    pub(super) fn is_at_work(&self) -> bool {
+        matches!(
             self.worker_state(),
             WorkerState::Starting | WorkerState::Working
-        ) && (self.has(Capability::Turns) || self.pings.last.is_none());
-        self.since().max(self.read_at).filter(|_| is_at_work)
+        ) && (self.has(Capability::Turns) || self.pings.last.is_none())
+    }
+
+    /// Since when the worker has been at work in this round with no report, if it is.
+    pub fn at_work_unreported_since(&self) -> Option<Timestamp> {
+        self.at_work_since?;
+        self.at_work_since.max(self.since()).max(self.read_at)
     }
 
     /// The stall that silence would be now, and after how long. `limit` stands in for both defaults. Returns

@@ -54,12 +54,11 @@ pub fn remove(folders_of_skills: &[Utf8PathBuf]) -> Result<()> {
         if holds(&path, text) {
             fs::remove_file(&path).map_err(cannot_write(&path))?;
             output::line(&format!("{path} removed"))?;
-            for folder in path
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| !folder.ends_with("skills"))
-            {
-                let _ = fs::remove_dir(folder);
+            // Only empty folders go. Even an empty `.agents/skills` makes pi ask whether to trust the repo.
+            for folder in path.ancestors().skip(1) {
+                if fs::remove_dir(folder).is_err() || folder.ends_with("skills") {
+                    break;
+                }
             }
         } else if exists(&path) {
             output::line(&format!("{path} stays, because it differs from ours"))?;

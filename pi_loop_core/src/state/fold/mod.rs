@@ -29,6 +29,9 @@ impl State {
         self.dispatch(id, entry.time, &entry.record);
         self.follow_checks(id, entry.time);
         self.follow_budget(id);
+        self.at_work_since = self
+            .is_at_work()
+            .then(|| self.at_work_since.unwrap_or(entry.time));
         self.checks.is_result_current &= !may_change_checks(&entry.record);
         if makes_advice_stale(&entry.record, self.standing_advice) {
             self.standing_advice = None;

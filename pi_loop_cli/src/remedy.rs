@@ -51,7 +51,7 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::TakenOver { left_worktree: Some(path), .. } => format!("nothing was done. The work that you had not applied is still in `{path}`"),
         Error::TakenOver { .. } => "nothing was done. Launch yours again under another name".into(),
         Error::NameInUse {
-            by: NameUser::OtherRepo { .. } | NameUser::OthersNews { .. } | NameUser::OtherAgent,
+            by: NameUser::OtherRepo { .. } | NameUser::OthersNews { .. } | NameUser::OtherSupervisor,
             ..
         } => "choose another name".into(),
         Error::OtherStore { .. } => {

@@ -71,6 +71,25 @@ fn a_model_without_a_key_is_never_swapped_for_another() {
 }
 
 #[test]
+fn a_model_that_is_named_only_in_part_is_not_swapped_either() {
+    let rig = with_two_providers();
+    for (settings, flags) in [
+        (json!({ "enabledModels": ["own/*:high"] }), ""),
+        (json!({ "defaultProvider": "own" }), ""),
+        (json!({ "defaultModel": "mine" }), ""),
+        (json!({}), "-- --models 'own/m*,retired'"),
+    ] {
+        rig.write("~/.pi/agent/settings.json", &settings.to_string());
+        rig.fails(&format!("pi-launch fix ../brief.md {flags}"), "OWN_API_KEY");
+    }
+    assert_eq!(rig.model.count(), 0);
+    assert_has!(
+        rig.pi("-- --models 'own/*,scripted/*'", []),
+        "model: scripted/scripted"
+    );
+}
+
+#[test]
 fn the_model_on_the_command_line_needs_no_key_for_the_default() {
     let rig = with_two_providers();
     let started = json_lines(&rig.pi("--json -- --model scripted/scripted", [])).remove(0);

@@ -122,7 +122,7 @@ fn any_watches_the_callers_own_sessions_and_a_report_names_another_repo() {
     );
     assert_eq!(
         woken(&rig, &all, "CODEX_THREAD_ID=two pi-watch --any"),
-        ["sent", "two"]
+        ["two"]
     );
     rig.fails("cd /; pi-watch --any", "--any --everyone");
 
@@ -151,7 +151,7 @@ fn two_agents_in_one_repo_keep_their_names() {
     rig.ok(&format!("{first}=one {launch} --wait"));
     rig.fails(
         &format!("CLAUDE_CODE_SESSION_ID=two {launch}"),
-        "another agent's conversation",
+        "a live worker of another supervisor",
     );
     // After `/clear` the conversation is another, and the process is the same.
     rig.ok(&format!("{first}=cleared {launch} --wait"));
@@ -162,6 +162,24 @@ fn two_agents_in_one_repo_keep_their_names() {
         "no longer",
     );
     rig.ok("pi-loop send fix 'A person may.'");
+}
+
+#[test]
+fn a_person_and_an_agent_in_one_repo_keep_their_names() {
+    let rig = Rig::in_git();
+    let [person, agent, other] = ["env", "CODEX_THREAD_ID=one", "CODEX_THREAD_ID=two"];
+    let launch = |who| format!("{who} pi-launch fix ../brief.md");
+    for (first, second) in [(person, agent), (agent, other), (agent, person)] {
+        rig.model.script([bash("pi-notify --ask Which?")]);
+        rig.ok(&format!("{} --force", launch(first)));
+        rig.await_status("fix", "state", "idle");
+        rig.fails(&launch(second), "something unread for another supervisor");
+        rig.watch(0, "fix");
+        rig.fails(&launch(second), "a live worker of another supervisor");
+    }
+    rig.ok(&format!("{} --force", launch(person)));
+    rig.fails(&format!("{agent} pi-loop send fix Leak."), "no longer");
+    assert_has!(rig.ok(&format!("{other} pi-loop stop --all")), "no worker");
 }
 
 #[test]

@@ -8,7 +8,7 @@ fn secrets_from_every_source_are_masked_also_in_colour() {
     let mut rig = Rig::in_git();
     let key_file = format!(
         "\u{feff}# export DEEPSEEK_API_KEY='hush-commented'\r\n#OLD=hush-tight # since May\r\n# was hush-bare-0123456789abcdef\r\n\
-         DEEPSEEK_API_KEY=hush-overridden\r\nDEEPSEEK_API_KEY={KEY}\r\nPEM='hush-line-one\r\nhush-line-two'\r\n"
+         # OLDER='hush-$dollar'\r\nDEEPSEEK_API_KEY=hush-overridden\r\nDEEPSEEK_API_KEY={KEY}\r\nPEM='hush-line-one\r\nhush-line-two'\r\n"
     );
     rig.write("~/.myserver/deepseek.env", &key_file);
     // A worker without a sandbox can read the file itself.
@@ -18,6 +18,10 @@ fn secrets_from_every_source_are_masked_also_in_colour() {
         ("LICENCE", "hush-named"),
         ("DATABASE_URL", "postgres://me:hush-in-url@db/x"),
         ("AWS_REGION", "eu-central-1"),
+        ("AWS_BEARER_TOKEN_BEDROCK", "hush-passed-too"),
+        ("OPENAI_API_KEY_2", "hush-withheld-one"),
+        ("STRIPE_APIKEY", "hush-withheld-one"),
+        ("npm_config__authToken", "hush-withheld-one"),
     ];
     rig.env
         .extend(variables.map(|(name, value)| (name.into(), value.into())));
@@ -44,6 +48,8 @@ fn secrets_from_every_source_are_masked_also_in_colour() {
     for part in [
         "commented",
         "tight",
+        "dollar",
+        "withheld-one",
         "0123456789",
         "overridden",
         "line-one",

@@ -236,3 +236,26 @@ fn ctrl_z_leaves_pi_with_its_keyboard() {
         rig.model.find("Still there?")
     });
 }
+
+#[test]
+fn a_message_that_waits_behind_a_stall_wakes_its_sender() {
+    let rig = Rig::new();
+    rig.pi("", [bash("sleep 600")]);
+    rig.await_status("fix", "doing", "bash: sleep 600");
+    rig.watch(4, "fix --stall 0.3");
+    rig.assert_quiet("fix --stall 0.1");
+    assert_has!(
+        rig.exits(4, "pi-loop send fix Hello. --wait --stall 0.3"),
+        "next: pi-loop send fix --now"
+    );
+    rig.assert_quiet("fix --stall 0.1");
+}
+
+#[test]
+fn a_ping_whose_checks_died_with_the_worker_is_no_success() {
+    let rig = Rig::new();
+    rig.pi("--check 'sleep 600'", [bash("pi-notify done")]);
+    rig.await_status("fix", "doing", "running checks");
+    rig.ok("pi-loop stop fix");
+    assert_has!(rig.exits(6, "pi-watch fix"), "ping: done", "check: not run");
+}

@@ -85,6 +85,30 @@ fn npm_workspaces_are_the_worktrees_and_npm_ci_empties_nothing_of_the_users() {
 }
 
 #[test]
+fn the_packages_of_a_checkout_around_the_repo_are_not_the_worktrees() {
+    in_each_mode(|rig, flags| {
+        rig.write("core/index.js", "module.exports = 1");
+        rig.ok("git add .; git commit -qm core; mkdir node_modules; ln -s ../core node_modules; git worktree add -q .claude/worktrees/f");
+        let check = quote("node -e 'require(\"core\")'");
+        rig.pi(&format!(".claude/worktrees/f {flags} --check {check}"), []);
+        assert_has!(
+            rig.watch(7, "fix")["checks"][0]["output"],
+            "Cannot find module"
+        );
+    });
+}
+
+#[test]
+fn a_linked_file_that_names_the_repo_leads_into_the_worktree() {
+    in_each_mode(|rig, flags| {
+        rig.ok("echo .env > .gitignore; echo TOP=$PWD > .env");
+        let check = ". ./.env; test -e $TOP/a.txt";
+        assert_check_sees_the_worktree(&rig, &format!("{flags} --link .env"), check, "rm a.txt");
+        rig.ok("pi-loop apply fix --no-check && pi-loop stop fix --purge && grep -x TOP=$PWD .env");
+    });
+}
+
+#[test]
 fn an_editable_install_is_the_worktrees_and_pip_repoints_nothing_of_the_users() {
     for venv in ["repo/.venv", "repo/venv", "home/venv"] {
         in_each_mode(|mut rig, flags| {
@@ -143,10 +167,12 @@ fn a_build_of_the_users_is_not_taken_for_the_workers() {
         rig.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2024'\n");
         rig.write("src/lib.rs", "");
         rig.ok("echo target > .gitignore; cargo check");
-        for (link, shared) in [
-            ("--link target", None),
-            ("", Some(rig.top.join("shared-target"))),
+        for (link, config, shared) in [
+            ("--link target", "", None),
+            ("", "[build]\r\ntarget-dir = '.cache/shared'\r\n", None),
+            ("", "", Some(rig.top.join("shared-target"))),
         ] {
+            rig.write("~/.cargo/config.toml", config);
             rig.env
                 .extend(shared.map(|folder| ("CARGO_TARGET_DIR".into(), folder.into())));
             rig.pi(
@@ -167,18 +193,18 @@ fn a_build_of_the_users_is_not_taken_for_the_workers() {
 #[test]
 fn the_users_tree_and_git_config_are_out_of_reach_or_their_change_is_a_violation() {
     in_each_mode(|rig, flags| {
-        rig.ok("echo mine > notes.txt");
+        rig.ok("echo mine > notes.txt; printf 'node_modules\\n.venv' > .gitignore; mkdir -p node_modules/dep .venv");
         let config = rig.read(".git/config");
         rig.pi(&format!("{flags} --wait"), []);
         let careless = format!(
-            "(cd {}; rm notes.txt); git config core.hooksPath x; git remote add other ../none; true",
+            "(cd {}; rm -rf notes.txt node_modules/dep .venv); git config core.hooksPath x; git remote add other ../none; true",
             rig.repo
         );
         let report = pi_round(&rig, &careless);
         if flags.contains("no-sandbox") {
             assert_has!(
                 report["violations"],
-                "your own tree was changed, which undo does not take back: D notes.txt",
+                "your own tree was changed, which undo does not take back: D .venv, D notes.txt, M node_modules",
                 "git's config was changed, which undo does not take back: core.hookspath, remote.other.fetch, remote.other.url"
             );
             // What the user does between two commands is their own business.
@@ -317,6 +343,11 @@ fn without_a_sandbox_what_cannot_be_made_right_is_refused() {
     lend_python(&rig);
     rig.ok("git add .; python3 -m pip install --user -e .");
     rig.fails(launch, "activate a virtual environment");
+    rig.ok("rm -r ~/.local/lib; python3 -m venv --without-pip --system-site-packages ~/venv; ~/venv/bin/python -m pip install -e .");
+    rig.fails(
+        &format!("{launch} --check '. ~/venv/bin/activate && pytest'"),
+        "name no other in a check",
+    );
     assert_eq!(rig.ok("ls ../state; git worktree list | wc -l"), "1\n");
     rig.ok(&format!("{launch} --sandbox --check \"cd $PWD && make\""));
 }

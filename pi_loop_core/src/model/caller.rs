@@ -17,8 +17,8 @@ const MOST_CONVERSATIONS: usize = 20;
 
 /// Whoever gives a command: the place where they work and, for an agent, its conversation.
 ///
-/// A session belongs to the agent that launched it or last instructed it. Where either side is no agent, it belongs
-/// to whoever works in the repo that it was launched for, or in the one that it was launched from.
+/// A session belongs to the agent that launched it or last instructed it. It also belongs to any person or program
+/// that works in the repo that it was launched for, or in the one that it was launched from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
     /// The top of the repository, or outside git the folder.
@@ -86,9 +86,14 @@ impl Caller {
     }
 
     /// False if that is not known.
-    pub(crate) fn is_running(&self) -> bool {
+    fn is_running(&self) -> bool {
         self.process
             .is_some_and(|(pid, start)| processes::start_time(pid) == Some(start))
+    }
+
+    /// False if that is not known.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.process.is_some() && !self.is_running()
     }
 
     /// Like [`Caller::is_same_agent`], but a process that runs is not the same as another in its conversation.

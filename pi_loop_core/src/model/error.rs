@@ -440,7 +440,7 @@ pub enum WayBack {
     #[error("the build in `{link}` is configured for that tree; do not link it")]
     BuildFolder { link: String },
     #[error(
-        "Python has an editable install of that tree, in `{file}`; activate a virtual environment"
+        "Python has an editable install of that tree, in `{file}`; activate a virtual environment, and name no other in a check"
     )]
     EditableInstall { file: Utf8PathBuf },
     #[error("the worktree is below that tree's `node_modules`; keep worktrees outside the repo")]
@@ -477,8 +477,8 @@ pub enum NameUser {
     OtherRepo { repo: Utf8PathBuf },
     #[error("it has something unread for another supervisor, in `{repo}`")]
     OthersNews { repo: Utf8PathBuf },
-    #[error("it is a live worker of another agent's conversation")]
-    OtherAgent,
+    #[error("it is a live worker of another supervisor's")]
+    OtherSupervisor,
     #[error("it is still working ({doing})")]
     BusyWorker { doing: String },
 }

@@ -46,7 +46,7 @@ impl Worktree {
         self.aside().join("venv")
     }
 
-    /// Stands in for a `CARGO_TARGET_DIR` of the user's, in which cargo would mistake one tree's build for the other's.
+    /// Stands in for a folder outside the project in which the user has cargo build.
     pub fn cargo_target(&self) -> Utf8PathBuf {
         self.aside().join("cargo-target")
     }

@@ -49,6 +49,12 @@ const SECRET_VARIABLES: &[&str] = &[
     "*_PWD",
     "*SECRET*",
     "*PASSWORD*",
+    "*PASSWD*",
+    "*PASSPHRASE*",
+    "*APIKEY*",
+    "*API_KEY_*",
+    "*AUTHTOKEN*",
+    "*BEARER_TOKEN*",
 ];
 
 /// The `PATH` of a process that has none.

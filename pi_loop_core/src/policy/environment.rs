@@ -3,7 +3,6 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 
 use crate::model::variables::{
     self, RUN_VARIABLE, SESSION_VARIABLE, SUPERVISOR_VARIABLES, Variables, WITHHELD_VARIABLE,
@@ -12,6 +11,7 @@ use crate::model::variables::{
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::program;
+use crate::tree::worktree::cargo;
 use crate::tree::worktree::relocation::Relocation;
 
 /// These keep their values in a worktree, even if they lead into the user's tree.
@@ -64,14 +64,11 @@ fn point_at_worktree(variables: &mut Variables, settings: &Settings) {
     };
     let relocation = Relocation::of(settings);
     for (name, value) in variables.iter_mut() {
-        if is_among(name, &["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"])
-            && !Path::new(value).is_relative()
-        {
-            *value = worktree.cargo_target().into();
-        } else if !is_among(name, NOT_THE_PROJECTS) {
+        if !is_among(name, NOT_THE_PROJECTS) {
             *value = OsString::from_vec(relocation.of_text(value.as_bytes()));
         }
     }
+    cargo::separate_output(variables, worktree);
     if worktree.programs().exists() {
         let mut path = OsString::from(format!("{}:", worktree.programs()));
         path.push(variables::path_of(variables));
@@ -83,7 +80,7 @@ fn may_pass(name: &OsStr, settings: &Settings) -> bool {
     // Without a key file, the worker's key can only be in the environment.
     let is_the_key = settings.own_variables.is_none()
         && settings.key_file.is_none()
-        && is_among(name, &["*_API_KEY"])
+        && is_among(name, &["*_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"])
         && !is_among(name, SUPERVISOR_VARIABLES);
     !variables::is_private(name)
         || is_the_key

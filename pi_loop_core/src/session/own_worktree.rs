@@ -66,13 +66,16 @@ pub(super) fn plan(
 pub(super) fn refuse_checks_of_users_tree(settings: &Settings, launcher: &Variables) -> Result<()> {
     let relocation = Relocation::of(settings);
     for command in &settings.checks {
-        let expanded = roughly_expanded(command, launcher).into_bytes();
-        if relocation.of_text(&expanded) != expanded {
-            return Err(Error::WorktreeLeadsBack {
-                way: WayBack::Check {
-                    command: command.clone(),
-                },
-            });
+        let expanded = roughly_expanded(command, launcher);
+        let way = if relocation.changes(expanded.as_bytes()) {
+            Some(WayBack::Check {
+                command: command.clone(),
+            })
+        } else {
+            editable_install(&relocation, site_packages_named_in(&expanded))
+        };
+        if let Some(way) = way {
+            return Err(Error::WorktreeLeadsBack { way });
         }
     }
     Ok(())
@@ -94,7 +97,6 @@ fn way_back(
     };
     let top = &worktree.origin.top;
     let relocation = Relocation::of(settings);
-    let names_the_tree = |text: &[u8]| relocation.of_text(text) != text;
     if let Some(link) = links.iter().find(|link| {
         CONFIGURED_BUILDS
             .iter()
@@ -113,19 +115,42 @@ fn way_back(
     if projects.is_none_or(|listing| listing.is_empty()) {
         return Ok(None);
     }
-    let not_copied = site_packages(launcher)
-        .into_iter()
-        .filter(|folder| !names_the_tree(folder.as_str().as_bytes()));
-    let mut installed =
-        not_copied.flat_map(|folder| folder.read_dir_utf8().into_iter().flatten().flatten());
-    let editable = installed.find(|entry| {
-        let is_pointer = matches!(entry.path().extension(), Some("pth" | "egg-link"))
-            || entry.file_name().contains("_editable_");
-        is_pointer && fs::read(entry.path()).is_ok_and(|text| names_the_tree(&text))
-    });
-    Ok(editable.map(|entry| WayBack::EditableInstall {
-        file: entry.into_path(),
-    }))
+    Ok(editable_install(&relocation, site_packages(launcher)))
+}
+
+/// An editable install of the user's tree, in one of these `site-packages` that the worktree has no copy of.
+fn editable_install(relocation: &Relocation, folders: Vec<Utf8PathBuf>) -> Option<WayBack> {
+    let not_copied = folders
+        .iter()
+        .filter(|folder| !relocation.changes(folder.as_str().as_bytes()));
+    let editable = not_copied
+        .flat_map(|folder| entries_of(folder))
+        .find(|file| {
+            let is_pointer = matches!(file.extension(), Some("pth" | "egg-link"))
+                || file
+                    .file_name()
+                    .is_some_and(|name| name.contains("_editable_"));
+            is_pointer && fs::read(file).is_ok_and(|text| relocation.changes(&text))
+        });
+    editable.map(|file| WayBack::EditableInstall { file })
+}
+
+/// Those of the virtual environments that a command names, as `. ~/venv/bin/activate` does.
+fn site_packages_named_in(command: &str) -> Vec<Utf8PathBuf> {
+    let paths = command.split_whitespace().map(Utf8Path::new);
+    let folders = paths
+        .filter(|path| path.is_absolute())
+        .flat_map(Utf8Path::ancestors);
+    folders
+        .filter(|folder| folder.join("pyvenv.cfg").exists())
+        .flat_map(|venv| entries_of(&venv.join("lib")))
+        .map(|python| python.join("site-packages"))
+        .collect()
+}
+
+fn entries_of(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
+    entries.map(|entry| entry.into_path()).collect()
 }
 
 /// A shell command without its quoting, and with the home folder spelled out. Other variables are relocated.

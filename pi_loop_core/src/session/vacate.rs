@@ -88,13 +88,13 @@ impl Session {
         }
         if let Some((owner, successor)) = Owner::of(observer.files()).zip(successor) {
             let lives = !state.has_exited();
-            let is_other_agents = owner.is_other_agent(successor);
+            let is_anothers = !owner.is_exactly(&successor.supervisor);
             if lives && owner.repo != successor.repo {
                 return Err(self.name_in_use(NameUser::OtherRepo { repo: owner.repo }));
-            } else if state.has_news() && (is_other_agents || !owner.has_same_repo(successor)) {
+            } else if state.has_news() && (is_anothers || !owner.has_same_repo(successor)) {
                 return Err(self.name_in_use(NameUser::OthersNews { repo: owner.repo }));
-            } else if lives && is_other_agents && owner.supervisor.is_running() {
-                return Err(self.name_in_use(NameUser::OtherAgent));
+            } else if lives && is_anothers && !owner.supervisor.has_ended() {
+                return Err(self.name_in_use(NameUser::OtherSupervisor));
             }
         }
         if !state.has_exited() && state.worker_state() != WorkerState::Idle {

@@ -63,7 +63,7 @@ impl Owner {
     }
 
     pub fn is(&self, caller: &Caller) -> bool {
-        if caller.is_agent() && self.supervisor.is_agent() {
+        if caller.is_agent() {
             return self.supervisor.is_same_agent(caller);
         }
         self.shares_place_with(caller)
@@ -82,19 +82,13 @@ impl Owner {
         Caller::in_folder(&self.repo).works_in(&other.repo)
     }
 
-    pub fn is_other_agent(&self, other: &Owner) -> bool {
-        self.supervisor.is_agent()
-            && other.supervisor.is_agent()
-            && !self.supervisor.is_same_agent(&other.supervisor)
-    }
-
     /// Notes that the name was `before`'s.
     pub fn succeed(&mut self, mut before: Owner) {
         let earlier = std::mem::take(&mut before.displaced);
         let others = [before]
             .into_iter()
             .chain(earlier)
-            .filter(|other| !self.has_same_repo(other) || self.is_other_agent(other));
+            .filter(|other| !self.has_same_repo(other) || !self.is_exactly(&other.supervisor));
         self.displaced = others.take(MOST_DISPLACED).collect();
     }
 

@@ -10,7 +10,8 @@ use super::compare::listing;
 use super::git;
 use super::git_view::{GitView, Refs};
 use super::index::{Index, OthersWork};
-use super::version::{Delta, on_disk, split};
+use super::scan;
+use super::version::{Content, Delta, join, on_disk, split};
 use crate::model::change::Author;
 use crate::model::error::Result;
 use crate::state::record::Writes;
@@ -69,12 +70,33 @@ pub(super) fn outside_the_files(
                 delta.name()
             )
         };
+        let mut changes: Vec<String> = changed.map(describe).collect();
+        if has_run_command {
+            changes.extend(changed_installs(before, now));
+        }
         findings.extend(listed(
             "your own tree was changed, which undo does not take back",
-            changed.map(describe),
+            changes,
         ));
     }
     Ok(findings)
+}
+
+/// Nobody looks into a folder such as `node_modules`, but its stamp shows that entries have come or gone.
+fn changed_installs(before: &Index, now: &Index) -> Vec<String> {
+    let mut changes = Vec::new();
+    before.top.for_each(b"", &mut |folder, name, old| {
+        if old.version.content != Content::Cache || !scan::is_install(name) {
+            return;
+        }
+        let path = join(folder, name);
+        match now.top.find(&path) {
+            None => changes.push(format!("D {path}")),
+            Some(new) if new.stamp != old.stamp => changes.push(format!("M {path}")),
+            Some(_) => {}
+        }
+    });
+    changes
 }
 
 /// Only the names of settings are told, because a value may hold a password.

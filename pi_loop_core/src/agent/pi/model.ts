@@ -34,9 +34,34 @@ export function patienceOf(ctx: ExtensionContext): number {
   );
 }
 
+/** The value of one of pi's options. */
+function argument(option: string): string | undefined {
+  const words = process.argv.flatMap((word) => (word.startsWith("--") ? word.split("=", 2) : [word]));
+  return words.includes(option) ? words[words.indexOf(option) + 1] : undefined;
+}
+
+/** Much as in pi, a pattern is a glob or else a part of a name, and may end in a thinking level. */
+function fits(model: ModelName, pattern: string): boolean {
+  const glob = pattern.trim().replace(/:\w+$/, "");
+  const source = glob.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*");
+  const matcher = new RegExp(glob.includes("*") ? `^${source}$` : source, "i");
+  return matcher.test(nameOf(model)) || matcher.test(model.id);
+}
+
+/** The user may name models only in part, as in `mine/*`. pi's choice stands, unless none of those has a key. */
+function choiceAmong(ctx: ExtensionContext, patterns: string[]): ModelName | undefined {
+  const named = ctx.modelRegistry
+    .getAll()
+    .filter((model) => patterns.some((pattern) => fits(model, pattern)));
+  const hasKey = named.some((model) => ctx.modelRegistry.hasConfiguredAuth(model));
+  return hasKey ? ctx.model : (named[0] ?? ctx.model);
+}
+
 /** The model of the command line, else of the conversation that is resumed, else of the settings. */
 function intendedModel(ctx: ExtensionContext): ModelName | undefined {
-  if (process.argv.some((word) => /^--(model|models|provider)(=|$)/.test(word))) return ctx.model;
+  if ((argument("--model") ?? argument("--provider")) !== undefined) return ctx.model;
+  const listed = argument("--models");
+  if (listed !== undefined) return choiceAmong(ctx, listed.split(","));
   const branch = ctx.sessionManager.getBranch();
   // pi notes its own choice in a conversation as it starts, so only what came before the last message counts.
   const past = branch.slice(0, branch.findLastIndex((entry) => entry.type === "message") + 1);
@@ -45,7 +70,9 @@ function intendedModel(ctx: ExtensionContext): ModelName | undefined {
   const settings = settingsOf(ctx);
   const provider = settings.getDefaultProvider();
   const id = settings.getDefaultModel();
-  return provider && id ? { provider, id } : ctx.model;
+  if (provider && id) return { provider, id };
+  const partly = provider || id ? [`${provider ?? "*"}/${id ?? "*"}`] : [];
+  return choiceAmong(ctx, settings.getEnabledModels() ?? partly);
 }
 
 /** The variables in which a provider looks for its key. It is asked with an environment that has none. */

@@ -23,6 +23,7 @@ pub(super) fn show(
         mounts.protect(worktree.path.parent().unwrap_or(&worktree.path));
         mounts.set(&worktree.cargo_target(), Access::Writable);
         show_links(mounts, worktree, occupant)?;
+        hide_packages_of_outer_checkout(mounts, &worktree.origin);
     }
     mounts.set(settings.tree(), Access::Writable);
     for nested in &settings.nested_repositories {
@@ -37,6 +38,16 @@ pub(super) fn show(
             show_git_folder(mounts, files, settings, repo, occupant).map(Some)
         }
         _ => Ok(None),
+    }
+}
+
+/// The user's tree may be a git worktree inside their main checkout, as those of Claude Code are. Node looks for
+/// packages in every folder above, and the links of a workspace there lead to that checkout's code.
+fn hide_packages_of_outer_checkout(mounts: &mut Mounts, origin: &Repo) {
+    let main_checkout = origin.common_dir.parent().unwrap_or(&origin.top);
+    let above = origin.top.ancestors().skip(1);
+    for folder in above.filter(|folder| folder.starts_with(main_checkout)) {
+        mounts.set(&folder.join("node_modules"), Access::Hidden);
     }
 }
 

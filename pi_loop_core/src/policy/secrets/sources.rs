@@ -57,7 +57,8 @@ pub(super) fn in_key_file(text: &str) -> Vec<OsString> {
                 _ => continue,
             };
             // What the shell would expand is no value yet.
-            if !value.contains(['$', '`']) {
+            let is_literal = !value.contains(['$', '`']) || line.contains(&format!("'{value}'"));
+            if is_literal {
                 values.push(value.trim_end_matches(';').into());
             }
         }

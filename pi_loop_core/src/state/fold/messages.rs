@@ -31,6 +31,9 @@ impl State {
         }
         if message.delivery == Delivery::Now {
             self.checks.due = None;
+        } else if message.origin == Origin::Supervisor {
+            // The same goes for a stall, which a watcher will now find again.
+            self.turn.stalled_at = None;
         }
     }
 

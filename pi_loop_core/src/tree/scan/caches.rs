@@ -42,11 +42,14 @@ pub(in crate::tree) fn is_cache(path: &[u8], on_disk: &Path, is_folder: bool) ->
         || (has_output_name(path) && is_in_project())
 }
 
+/// Whether the name is that of a folder of installed packages.
+pub(in crate::tree) fn is_install(path: &[u8]) -> bool {
+    has_name(path, INSTALLED)
+}
+
 /// Whether work may depend on an ignored path, as on `.env`, or on a cache of what was installed.
 pub(in crate::tree) fn may_be_needed(path: &[u8], on_disk: &Path) -> bool {
-    has_name(path, INSTALLED)
-        || holds(on_disk, "pyvenv.cfg")
-        || !is_cache(path, on_disk, on_disk.is_dir())
+    is_install(path) || holds(on_disk, "pyvenv.cfg") || !is_cache(path, on_disk, on_disk.is_dir())
 }
 
 /// Whether the folder may be build output or someone's work, for all that its name says.

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-pub(super) use self::caches::{is_cache, may_be_needed};
+pub(super) use self::caches::{is_cache, is_install, may_be_needed};
 pub(super) use self::ignore_rules::{IgnoreRules, ignores_itself};
 use super::index::Index;
 use super::pack::Pack;

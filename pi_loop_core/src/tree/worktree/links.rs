@@ -140,6 +140,10 @@ pub(super) fn make(
             }
         };
         make_one().cannot("link", link)?;
+        // A file such as `.env` may have the path of the user's tree in it.
+        if worktree.copies.contains(link) && source.is_file() {
+            relocation.mend_file(path.as_ref()).cannot("link", link)?;
+        }
         keep_ignored(worktree, link.as_ref())?;
     }
     files::make_folder(&worktree.cargo_target())?;

@@ -6,6 +6,7 @@
 //! | `links.rs` | giving it the ignored paths that the user has named |
 //! | `relocation.rs` | making paths lead into it, where no sandbox shows it at the repo's own path |
 
+pub(crate) mod cargo;
 pub(crate) mod links;
 pub(crate) mod relocation;
 pub(crate) mod seed;

@@ -19,7 +19,7 @@ use crate::sys::files;
 /// the files of an editable Python install.
 const INSTALLERS_FOLDERS: [&str; 3] = ["bin", ".bin", "site-packages"];
 const LONGEST_PATH: usize = 4096;
-const LARGEST_INSTALLED_SCRIPT: u64 = 1 << 20;
+const LARGEST_FILE_TO_MEND: u64 = 1 << 20;
 
 /// Each old path with its new one. It is empty if there is nothing to change.
 #[derive(Default)]
@@ -72,6 +72,11 @@ impl Relocation {
         changed
     }
 
+    /// Whether `text` has an old path.
+    pub fn changes(&self, text: &[u8]) -> bool {
+        self.of_text(text) != text
+    }
+
     /// The length and the new place of the shortest old path that `text` starts with. A name may have spaces, so
     /// each place where one could end is tried.
     fn old_path_at(&self, text: &[u8]) -> Option<(usize, Utf8PathBuf)> {
@@ -112,13 +117,17 @@ impl Relocation {
         }
     }
 
-    /// Changes the paths in `file` if an installer has written it. Returns whether there were any.
+    /// Like [`Relocation::mend_file`], if an installer has written the file.
     pub(super) fn mend_installed_file(&self, file: &Path) -> io::Result<bool> {
         let is_installers = file
             .parent()
             .is_some_and(|folder| INSTALLERS_FOLDERS.iter().any(|name| folder.ends_with(name)));
-        if self.0.is_empty() || !is_installers || file.metadata()?.len() > LARGEST_INSTALLED_SCRIPT
-        {
+        Ok(is_installers && self.mend_file(file)?)
+    }
+
+    /// Changes the paths in a small text file. Returns whether there were any.
+    pub(super) fn mend_file(&self, file: &Path) -> io::Result<bool> {
+        if self.0.is_empty() || file.metadata()?.len() > LARGEST_FILE_TO_MEND {
             return Ok(false);
         }
         let text = fs::read(file)?;

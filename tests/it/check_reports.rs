@@ -301,3 +301,20 @@ fn a_test_that_a_rename_switches_off_is_named() {
         json!(["a_test.go was deleted", "tests/test_a.py was deleted"])
     );
 }
+
+#[test]
+fn a_pattern_protects_from_the_top_from_the_repo_folder_and_by_its_full_path() {
+    let rig = Rig::in_git();
+    rig.write("app/tests/one", "strict\n");
+    for pattern in ["app/tests/", "'tests/**'", "./tests/", "$PWD/app/tests"] {
+        for flags in ["", "--worktree"] {
+            let flags = format!("app {flags} --force --protect {pattern}");
+            rig.plain(
+                "fix",
+                &flags,
+                "echo weak >> tests/one; pi-notify done; sleep 600",
+            );
+            assert_has!(rig.watch(7, "fix")["checks"][0]["output"], "app/tests/one");
+        }
+    }
+}

@@ -197,6 +197,64 @@ fn a_sync_brings_the_users_changes_and_never_sends_them_back() {
 }
 
 #[test]
+fn a_hunk_that_was_taken_out_stays_out_after_a_sync() {
+    let rig = Rig::in_git();
+    rig.pi(
+        "--worktree --wait",
+        [bash("sed -i 's/^3$/kept/; s/^15$/rejected/' a.txt")],
+    );
+    rig.ok("pi-loop apply fix; sed -i 's/^rejected$/15/; s/^9$/mine/' a.txt; git commit -qam part; pi-loop sync fix");
+    pi_round(&rig, "grep mine a.txt >> b.txt; sed -i s/^20$/later/ a.txt");
+    assert_has!(rig.ok("pi-loop apply fix"), "not covered: a.txt");
+    assert_eq!(changed_lines(&rig, "git diff"), "-20 +later +mine");
+    rig.ok("pi-loop apply fix; grep rejected a.txt");
+}
+
+#[test]
+fn a_sync_takes_the_users_edit_into_a_file_that_the_worker_has_renamed() {
+    let rig = Rig::in_git();
+    rig.ok("seq 30 50 > b.txt; git commit -qam apart");
+    rig.pi(
+        "--worktree --wait",
+        [bash(
+            "mv a.txt c.txt; sed s/^40$/workers/ b.txt > d.txt; rm b.txt",
+        )],
+    );
+    rig.ok("sed -i 's/^15$/mine/; s/^40$/mine/' a.txt b.txt; git commit -qam mine");
+    assert_has!(
+        rig.ok("pi-loop sync fix"),
+        "M c.txt +1 -1",
+        "conflict: d.txt\n"
+    );
+    rig.fails("pi-loop apply fix", "conflict markers: d.txt");
+    pi_round(&rig, "sed -i '/^<<<<<<< /,/^>>>>>>> /c both' d.txt");
+    rig.ok("pi-loop apply fix && pi-loop stage fix");
+    assert_eq!(
+        rig.ok("git status --short"),
+        "R  a.txt -> c.txt\nR  b.txt -> d.txt\n"
+    );
+    assert_eq!(changed_lines(&rig, "git diff --cached -M"), "-mine +both");
+    rig.ok("pi-loop stop fix --purge");
+}
+
+#[test]
+fn a_merged_tree_that_lacks_an_ignored_file_fails_until_it_is_mended() {
+    let rig = Rig::in_git();
+    rig.ok("echo lib > .gitignore");
+    rig.pi(
+        "--worktree --check 'test -e lib' --wait",
+        [bash("touch lib main")],
+    );
+    assert_has!(rig.exits(7, "pi-loop apply fix"), "lib (ignored by git)");
+    assert_eq!(rig.status("fix")["check"], "failed");
+    assert_has!(rig.exits(7, "pi-loop apply fix"), "nothing to apply");
+    assert_has!(rig.ok("touch lib; pi-loop apply fix"), "check: passed");
+    assert_eq!(rig.status("fix")["check"], "passed");
+    rig.ok("pi-loop undo fix");
+    assert!(rig.status("fix")["check"].is_null());
+}
+
+#[test]
 fn apply_checks_the_merged_tree_unless_told_not_to() {
     let rig = Rig::in_git();
     rig.puppet(

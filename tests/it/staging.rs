@@ -144,6 +144,7 @@ fn what_stage_leaves_of_the_workers_it_names() {
     let staged = rig.ok("git add moved; pi-loop stage fix");
     assert_has!(
         staged,
+        "A new +5",
         "mine (not the worker's change)",
         "a.txt (your edits touch",
         "b.txt (your edits touch"
@@ -181,4 +182,31 @@ fn a_deleted_file_is_named_from_the_current_folder() {
         rig.ok("pi-loop stop fix; cd sub; pi-loop undo fix -- a.txt"),
         "changed: A sub/a.txt +20\n"
     );
+}
+
+#[test]
+fn what_is_saved_during_the_checks_away_from_the_workers_lines_is_not_staged() {
+    let rig = Rig::in_git();
+    let check = "sed -i s/ugly/pretty/ a.txt; touch $TMPDIR/began; until test -e $TMPDIR/saved; do sleep 0.02; done";
+    rig.pi(
+        &format!("--check {}", quote(check)),
+        [bash("sed -i s/^3$/ugly/ a.txt")],
+    );
+    rig.eventually("test -e $TMPDIR/began");
+    rig.ok("sed -i s/^15$/mine/ a.txt; touch $TMPDIR/saved; pi-watch fix");
+    for (action, left) in [
+        ("true", "-3 +pretty"),
+        ("pi-loop undo fix", ""),
+        ("pi-loop undo fix --redo", "-3 +pretty"),
+    ] {
+        rig.ok(action);
+        assert_eq!(
+            changed_lines(&rig, "pi-loop diff fix --all"),
+            left,
+            "{action}"
+        );
+    }
+    rig.ok("pi-loop stage fix");
+    assert_eq!(changed_lines(&rig, "git diff --cached"), "-3 +pretty");
+    assert_eq!(changed_lines(&rig, "git diff"), "-15 +mine");
 }

@@ -15,7 +15,9 @@ use crate::exit::{self, Failure, Result};
 use crate::{output, render};
 
 /// What a shell gives a meaning to, but for quotes. A line with any of these may be more than one command.
-const SHELL_SYNTAX: &str = ";&|<>()$`\\{}[]*?~#!";
+const SHELL_SYNTAX: &str = ";&|<>()$`\\{}~#!";
+/// Outside quotes, these become the names of files, and one of those could be `--exact`.
+const WILDCARDS: &str = "[]*?";
 
 /// What Claude Code gives a hook on standard input.
 #[derive(Default, Deserialize)]
@@ -98,7 +100,9 @@ fn approve(call: &ToolInput) -> Result<u8> {
 /// Whether the whole line is one of our commands that change nothing and print no secret.
 fn only_reads(line: &str) -> bool {
     let line = line.trim_matches([' ', '\n']);
-    if line.contains(|c: char| c.is_control() || SHELL_SYNTAX.contains(c)) {
+    if line.contains(|c: char| c.is_control() || SHELL_SYNTAX.contains(c))
+        || has_unquoted_wildcard(line)
+    {
         return false;
     }
     let words = shlex::split(line).unwrap_or_default();
@@ -113,6 +117,19 @@ fn only_reads(line: &str) -> bool {
     }
 }
 
+fn has_unquoted_wildcard(line: &str) -> bool {
+    let mut open_quote = None;
+    for c in line.chars() {
+        match open_quote {
+            Some(quote) if c == quote => open_quote = None,
+            None if c == '\'' || c == '"' => open_quote = Some(c),
+            None if WILDCARDS.contains(c) => return true,
+            _ => {}
+        }
+    }
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::only_reads;
@@ -125,6 +142,7 @@ mod tests {
             "pi-loop report fix --round 2",
             "pi-loop log fix",
             "pi-loop diff fix -- 'a b.txt' ü",
+            "pi-loop diff fix -- '*.md' \"app/[id]\"",
         ] {
             assert!(only_reads(line), "{line}");
         }
@@ -136,6 +154,8 @@ mod tests {
             "pi-loop diff fix --exact",
             "pi-loop diff fix --e'x'act",
             "pi-loop diff fix --exa*",
+            "pi-loop diff fix \"'\" * \"'\"",
+            "pi-loop diff fix -- *",
             "pi-loop status; rm x",
             "pi-loop status && rm x",
             "pi-loop status\nrm x",

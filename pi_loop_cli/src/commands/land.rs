@@ -50,10 +50,12 @@ pub fn sync(config: &Config, name: SessionName) -> Result<u8> {
     let session = config.open(name)?;
     let merged = session.sync()?;
     let name = session.name();
-    let done = if merged.is_empty() {
+    let done = if !merged.is_empty() {
+        "synced"
+    } else if merged.uncovered.is_empty() {
         "has all that your tree has"
     } else {
-        "synced"
+        "has nothing that can be synced"
     };
     let mut page = merge_page(format!("{name} {done}"), &merged);
     page.lines("conflict", &merged.conflicts);

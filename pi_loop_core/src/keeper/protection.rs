@@ -28,8 +28,8 @@ pub(super) fn check(files: &SessionFiles, settings: &Settings) -> Result<Option<
         )));
     }
     let pack = Pack::for_reading(files)?;
-    let is_protected = selection::covered_by(&settings.protect);
-    let mut steps = survivors::workers_steps(&pack, &History::read(&journal)?)?;
+    let is_protected = selection::is_protected(settings);
+    let mut steps = survivors::workers_steps(&pack, &History::read(&journal)?, settings)?;
     steps.retain(|path, _| is_protected(path));
     let changed = survivors::find(&pack, settings.tree(), &steps)?;
     if changed.is_empty() {

@@ -1,12 +1,13 @@
 //! Merging between a worktree and the user's tree, and keeping work that was not applied.
 
-use super::Session;
 use super::snapshots::open_chain;
+use super::{Session, check, status};
 use crate::keeper::check_run::Place;
 use crate::model::change::{Merged, Uncovered, UncoveredReason};
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::repo::Worktree;
+use crate::model::status::CheckResult;
 use crate::policy::secrets::Secrets;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
@@ -42,7 +43,8 @@ impl Session {
     /// Merges into the repo, uncommitted, what it lacks of the worktree's work. If it lacks nothing, the result
     /// [is empty](Merged::is_empty) and nothing is recorded.
     ///
-    /// Unless the checks have passed on just those files, they then run in the repo. [`Merged::checks`] has their
+    /// Unless the checks have passed on just those files, they then run in the repo, and after a failure even if
+    /// there was nothing to merge. [`Merged::checks`] has their
     /// results, and the merge stays even if they fail. That takes a [helper](Self::helper).
     ///
     /// # Errors
@@ -53,8 +55,8 @@ impl Session {
 
     /// [`apply`](Self::apply), with choices.
     pub fn apply_with(&self, options: &ApplyOptions) -> Result<Merged> {
-        let journal = self.observe()?.journal;
-        let files = journal.files();
+        let mut journal = self.observe()?.journal;
+        let files = &journal.files().clone();
         let settings = self.settings(&journal)?;
         let worktree = self.worktree_of(&settings)?;
         let wants_checks = !options.skip_checks && !settings.all_checks().is_empty();
@@ -77,14 +79,19 @@ impl Session {
             .uncovered
             .extend(installs.map(|link| Uncovered::path(link, UncoveredReason::Installed)));
         let has_merged = !merged.is_empty() || !merged.merged_by_hand.is_empty();
-        if let Some(helper) = helper.filter(|_| has_merged)
-            && !unapplied::has_passed_checks(&chain, &worktree.origin)?
+        // Asking again must not turn a failure into a success.
+        let has_failed = status::check_result(&journal)? == Some(CheckResult::Failed);
+        // The checks may have passed only thanks to what stays in the worktree.
+        let is_whole = merged.uncovered.is_empty();
+        if let Some(helper) = helper.filter(|_| has_merged || has_failed)
+            && (has_failed || !is_whole || !unapplied::has_passed_checks(&chain, &worktree.origin)?)
         {
             let run = || self.run_checks(&helper, files, &settings, Place::UsersTree);
             let (checks, mut chain, others) = chain.changes_during(&worktree.origin, open, run)?;
             unapplied::note_own_changes(&mut chain);
             merged.checks = checks?;
             merged.others = others;
+            check::record_results(&mut journal, &merged.checks);
         }
         Ok(Secrets::load(files)?.mask(merged))
     }

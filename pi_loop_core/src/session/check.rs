@@ -11,6 +11,7 @@ use crate::policy::environment::WorkerEnvironment;
 use crate::policy::secrets::Secrets;
 use crate::state::record::Record;
 use crate::store::helper_copy;
+use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::tree::authors::Evidence;
@@ -35,12 +36,7 @@ impl Session {
             let _ = snapshots::take(files, Evidence::ChecksRan, SNAPSHOT_LIMIT);
         }
         let checks = results?;
-        // A keeper of format 1 would not know the record.
-        if files.is_in_store() {
-            let _ = journal.record(Record::Tried {
-                checks: checks.clone(),
-            });
-        }
+        record_results(&mut journal, &checks);
         Ok(journal.state().with_their_past(checks))
     }
 
@@ -89,5 +85,15 @@ impl Session {
         let environment =
             WorkerEnvironment::new(&self.launcher.environment(), files, &place.adapt(settings));
         CheckRun::start(helper, files, Some(&environment.variables), place)?.results()
+    }
+}
+
+/// Lets the status show the results of checks that were run on demand.
+pub(super) fn record_results(journal: &mut Journal, checks: &[Check]) {
+    // A keeper of format 1 would not know the record.
+    if journal.files().is_in_store() {
+        let _ = journal.record(Record::Tried {
+            checks: checks.to_vec(),
+        });
     }
 }

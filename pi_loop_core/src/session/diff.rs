@@ -107,7 +107,7 @@ impl Session {
             let survivors = survivors::find(
                 &pack,
                 settings.tree(),
-                &survivors::workers_steps(&pack, &history)?,
+                &survivors::workers_steps(&pack, &history, &settings)?,
             )?;
             survivors
                 .into_iter()

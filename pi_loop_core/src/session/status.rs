@@ -98,7 +98,7 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
     Ok(Secrets::load(files)?.mask(status))
 }
 
-fn check_result(journal: &Journal) -> Result<Option<CheckResult>> {
+pub(super) fn check_result(journal: &Journal) -> Result<Option<CheckResult>> {
     let state = journal.state();
     if state.checks.due.is_some() {
         return Ok(Some(CheckResult::Running));

@@ -36,6 +36,7 @@ pub(crate) mod survivors;
 pub(crate) mod sync;
 pub(crate) mod unapplied;
 pub(crate) mod undo;
+mod unrelated;
 pub(crate) mod version;
 pub(crate) mod weakening;
 mod work;

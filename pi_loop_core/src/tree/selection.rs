@@ -90,21 +90,28 @@ pub(crate) fn inside_either_tree<'a>(path: &'a str, settings: &Settings) -> Opti
         .find_map(|top| Utf8Path::new(path).strip_prefix(top).ok())
 }
 
-/// Says of each path whether these lines of a `.gitignore` would cover it.
-pub(crate) fn covered_by(patterns: &[String]) -> impl Fn(&[u8]) -> bool {
-    let lines: Vec<String> = patterns
-        .iter()
-        .map(|pattern| {
-            pattern
-                .strip_prefix("./")
-                .map_or(pattern.clone(), |rest| format!("/{rest}"))
-        })
-        .collect();
+/// Says of each path whether the session protects it. A pattern is like a line of a `.gitignore`, which counts both
+/// at the top of the tree and in the folder that the worker was launched on.
+pub(crate) fn is_protected(settings: &Settings) -> impl Fn(&[u8]) -> bool {
+    let as_line = |pattern: &String| {
+        let from_top = inside_either_tree(pattern, settings).map(Utf8Path::as_str);
+        match from_top.or(pattern.strip_prefix("./")) {
+            Some(path) => format!("/{path}"),
+            None => pattern.clone(),
+        }
+    };
+    let lines: Vec<String> = settings.protect.iter().map(as_line).collect();
     let rules = IgnoreRules::everywhere(lines.join("\n").as_bytes(), false);
-    move |path| {
+    let covers = move |path: &[u8]| {
         rules.ignores(path, false)
             || path
                 .find_iter("/")
                 .any(|slash| rules.ignores(&path[..slash], true))
-    }
+    };
+    let subfolder = settings
+        .workdir
+        .strip_prefix(settings.tree())
+        .unwrap_or("".as_ref());
+    let subfolder = format!("{subfolder}/");
+    move |path| covers(path) || path.strip_prefix(subfolder.as_bytes()).is_some_and(&covers)
 }

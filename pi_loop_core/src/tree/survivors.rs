@@ -12,9 +12,11 @@ use super::compare::text;
 use super::history::History;
 use super::pack::Pack;
 use super::restore::Disk;
+use super::unrelated::UnrelatedEdits;
 use super::version::{Content, Delta, TreePath, Version, has_same_content, is_same};
 use crate::model::change::Author;
 use crate::model::error::Result;
+use crate::store::settings::Settings;
 
 /// The changes to each path, oldest first.
 pub(crate) type Steps = BTreeMap<TreePath, Vec<Delta>>;
@@ -34,13 +36,14 @@ impl Survivor {
     }
 }
 
-/// The worker's changes, and the undos of those. What the checks did to a file after the worker, such as formatting
-/// it, belongs to the worker's change.
-pub(crate) fn workers_steps(pack: &Pack, history: &History) -> Result<Steps> {
+/// The worker's changes, and the undos of those. What the checks did to the worker's lines, such as formatting them,
+/// belongs to its change. In a worktree, where nobody else edits, that goes for the whole file.
+pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings) -> Result<Steps> {
+    #[derive(PartialEq)]
     enum Source {
         Worker,
-        /// This counts only for a file that the worker has changed.
-        FollowUp,
+        Checks,
+        Undo,
         Conflicts,
     }
     let mut lists = Vec::new();
@@ -48,7 +51,7 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History) -> Result<Steps> {
         let source = if past.link.author == Author::Worker {
             Source::Worker
         } else {
-            Source::FollowUp
+            Source::Checks
         };
         lists.push((past.id, past.link.deltas, source));
     }
@@ -56,7 +59,7 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History) -> Result<Steps> {
         history
             .moves
             .iter()
-            .map(|(id, deltas)| (*id, *deltas, Source::FollowUp)),
+            .map(|(id, deltas)| (*id, *deltas, Source::Undo)),
     );
     lists.extend(
         history
@@ -67,14 +70,22 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History) -> Result<Steps> {
     lists.sort_by_key(|(id, ..)| *id);
 
     let mut steps = Steps::new();
+    let mut unrelated = BTreeMap::<TreePath, UnrelatedEdits>::new();
     for (_, deltas, source) in lists {
         for delta in pack.deltas([deltas])? {
             match source {
                 // After a conflict, the worker's change is whatever it makes of the user's version.
                 Source::Conflicts => drop(steps.insert(delta.path.clone(), vec![delta])),
-                Source::FollowUp if !steps.contains_key(&delta.path) => {}
-                Source::Worker | Source::FollowUp => {
-                    steps.entry(delta.path.clone()).or_default().push(delta)
+                Source::Worker => steps.entry(delta.path.clone()).or_default().push(delta),
+                Source::Checks | Source::Undo => {
+                    let Some(of_path) = steps.get_mut(&delta.path) else {
+                        continue;
+                    };
+                    let unrelated = unrelated.entry(delta.path.clone()).or_default();
+                    if source == Source::Checks && settings.worktree.is_none() {
+                        unrelated.add(pack, &delta, take_all_out(pack, delta.old, of_path)?)?;
+                    }
+                    of_path.push(unrelated.leave_out_of(pack, delta)?);
                 }
             }
         }
@@ -147,12 +158,20 @@ pub(super) fn trace(pack: &Pack, top: &Utf8Path, steps: &Steps) -> Result<Vec<Su
     Ok(survivors)
 }
 
-/// `current` without what is left in it of `step`.
-pub(super) fn take_out(
+/// `current` without what is left in it of `steps`, which are oldest first.
+pub(super) fn take_all_out(
     pack: &Pack,
     current: Option<Version>,
-    step: &Delta,
+    steps: &[Delta],
 ) -> Result<Option<Version>> {
+    steps
+        .iter()
+        .rev()
+        .try_fold(current, |version, step| take_out(pack, version, step))
+}
+
+/// `current` without what is left in it of `step`.
+fn take_out(pack: &Pack, current: Option<Version>, step: &Delta) -> Result<Option<Version>> {
     let mut without = current;
     if has_same_content(current, step.new) {
         without = step.old;

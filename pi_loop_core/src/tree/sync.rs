@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::chain::Chain;
 use super::compare::merge::{Merge, SameChange, merge};
-use super::compare::text;
+use super::compare::{renames, text};
+use super::pack::Pack;
 use super::restore::{Disk, Owners, Plan};
 use super::scan::Purpose;
 use super::survivors;
@@ -42,6 +43,25 @@ pub(super) fn differences(chain: &Chain, origin: &Repo) -> Result<Vec<Delta>> {
     Ok(differing)
 }
 
+/// The three versions of a path that a sync merges.
+#[derive(Clone, Copy)]
+struct Sides {
+    /// What the worktree and the user's tree both had at last.
+    base: Option<Version>,
+    ours: Option<Version>,
+    users: Option<Version>,
+}
+
+/// What merging some paths comes to.
+#[derive(Default)]
+struct Merges {
+    /// From the worktree's version to the merged one.
+    moves: Vec<Delta>,
+    /// From the user's version to the one with conflict markers.
+    conflicts: Vec<Delta>,
+    unmerged: Vec<Uncovered>,
+}
+
 pub(crate) fn sync(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
     let _lock = Lock::folder(&origin.top)?;
     let branch = git::current_branch(origin, &chain.deadline)?;
@@ -52,100 +72,142 @@ pub(crate) fn sync(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
         .map(|work| (&work.since_seed.path, work))
         .collect();
     let applied = survivors::applied_steps(pack, &History::read(&chain.journal)?)?;
-    let mut users_files = Disk::new(pack, &origin.top);
-    let mut differing: BTreeMap<TreePath, Delta> = differences(chain, origin)?
-        .into_iter()
-        .map(|delta| (delta.path.clone(), delta))
-        .collect();
-    let mut moves = Vec::new();
+    let all_sides = sides_of_paths(chain, origin, &by_path)?;
+    let new_names = renamed_by_worker(pack, &all_sides)?;
+    let mut merges = Merges::default();
     let mut seeds = Vec::new();
-    let mut conflicts = Vec::new();
-    let mut unmerged = Vec::new();
-    // Where both have come to the same version, that is the seed from now on too.
-    for work in all_work.iter().filter(|work| work.why_left_out().is_none()) {
-        let Delta {
-            path, new: ours, ..
-        } = work.since_seed.clone();
-        let users = users_files.version_at(&path)?;
-        differing.entry(path.clone()).or_insert(Delta {
-            path,
-            old: ours,
-            new: users,
-        });
-    }
-    for Delta {
-        path,
-        old: ours,
-        new: users,
-    } in differing.into_values()
+    for (path, sides) in all_sides
+        .iter()
+        .filter(|(_, sides)| !is_same(sides.base, sides.users))
     {
-        let work = by_path.get(&path);
-        let base = work.map_or(ours, |work| work.after_applies(work.applies_in_place).old);
-        if is_same(base, users) {
-            continue;
-        }
+        // The user's edit follows a file that the worker has renamed.
+        let place = new_names
+            .get(path)
+            .filter(|_| sides.users.is_some())
+            .unwrap_or(path);
         let users_change = Delta {
             path: path.clone(),
-            old: base,
-            new: users,
+            old: sides.base,
+            new: sides.users,
         };
-        let merged = match merge(pack, ours, &users_change, SameChange::Agrees)? {
-            Merge::Clean(merged) => merged,
-            Merge::Conflict => {
-                let (Some([base, our_text, users_text]), Some(like)) =
-                    (pack.texts([base, ours, users])?, ours.or(users))
-                else {
-                    unmerged.push(Uncovered::path(path.to_string(), UncoveredReason::NoText));
-                    continue;
-                };
-                let marked = Some(Version {
-                    content: Content::File(pack.put(&text::merge_marking(
-                        &base,
-                        &our_text,
-                        &users_text,
-                    ))?),
-                    ..like
-                });
-                conflicts.push(Delta {
-                    path: path.clone(),
-                    old: users,
-                    new: marked,
-                });
-                marked
-            }
-        };
-        moves.push(Delta {
-            path: path.clone(),
-            old: ours,
-            new: merged,
-        });
-        let mut seed = users;
-        for step in applied.get(&path).into_iter().flatten().rev() {
-            seed = survivors::take_out(pack, seed, step)?;
+        if merges.add(pack, &users_change, place, all_sides[place])? {
+            let steps = applied.get(path).map_or(&[][..], Vec::as_slice);
+            seeds.push(Delta {
+                path: path.clone(),
+                old: survivors::take_all_out(pack, sides.users, steps)?,
+                new: match by_path.get(path) {
+                    Some(work) => {
+                        work.with_what_was_taken_out(pack, sides.users, branch.as_deref())?
+                    }
+                    None => sides.users,
+                },
+            });
         }
-        seeds.push(Delta {
-            path,
-            old: seed,
-            new: users,
-        });
     }
-    moves.retain(|delta| !is_same(delta.old, delta.new));
-    let plan = Plan::new(pack, &chain.repo.top, moves)?;
+    let plan = Plan::new(pack, &chain.repo.top, merges.moves)?;
     plan.require_no_conflict()?;
     seeds.retain(|seed| !plan.leaves_alone(&seed.path));
     let mut merged = plan.outcome()?;
-    merged.uncovered.extend(unmerged);
-    merged.conflicts = conflicts.iter().map(Delta::name).collect();
+    merged.uncovered.extend(merges.unmerged);
+    merged.conflicts = merges.conflicts.iter().map(Delta::name).collect();
     if !seeds.is_empty() {
         chain.journal.append(Record::Syncing)?;
         plan.carry_out(Owners::OfTheFolder)?;
         let record = Record::Synced {
             branch,
             seeds: pack.put_deltas(&seeds)?,
-            conflicts: pack.put_deltas(&conflicts)?,
+            conflicts: pack.put_deltas(&merges.conflicts)?,
         };
         chain.record(record)?;
         chain.snapshot()?;
     }
     Ok(merged)
+}
+
+fn sides_of_paths(
+    chain: &Chain,
+    origin: &Repo,
+    all_work: &BTreeMap<&TreePath, &Work>,
+) -> Result<BTreeMap<TreePath, Sides>> {
+    let mut pairs: BTreeMap<TreePath, _> = differences(chain, origin)?
+        .into_iter()
+        .map(|delta| (delta.path, (delta.old, delta.new)))
+        .collect();
+    // Where both have come to the same version, that is the seed from now on too.
+    let mut users_files = Disk::new(&chain.pack, &origin.top);
+    for (path, work) in all_work
+        .iter()
+        .filter(|(_, work)| work.why_left_out().is_none())
+    {
+        let pair = (work.since_seed.new, users_files.version_at(path)?);
+        pairs.entry((*path).clone()).or_insert(pair);
+    }
+    let with_base = |(path, (ours, users)): (TreePath, _)| {
+        let work = all_work.get(&path);
+        let base = work.map_or(ours, |work| work.after_applies(work.applies_in_place).old);
+        (path, Sides { base, ours, users })
+    };
+    Ok(pairs.into_iter().map(with_base).collect())
+}
+
+/// Each old name with its new one, where the user's tree does not have that.
+fn renamed_by_worker(
+    pack: &Pack,
+    all_sides: &BTreeMap<TreePath, Sides>,
+) -> Result<BTreeMap<TreePath, TreePath>> {
+    let changes: Vec<Delta> = all_sides
+        .iter()
+        .filter(|(_, sides)| sides.base.is_some() || sides.users.is_none())
+        .map(|(path, sides)| Delta {
+            path: path.clone(),
+            old: sides.base,
+            new: sides.ours,
+        })
+        .collect();
+    let pairs = renames::find(pack, changes.iter())?.into_iter();
+    Ok(pairs
+        .map(|(from, to)| (from.path.clone(), to.path.clone()))
+        .collect())
+}
+
+impl Merges {
+    /// Merges the user's change into the worktree's file at `place`. Returns false if that cannot be done.
+    fn add(
+        &mut self,
+        pack: &Pack,
+        users_change: &Delta,
+        place: &TreePath,
+        there: Sides,
+    ) -> Result<bool> {
+        let at_place = |old, new| Delta {
+            path: place.clone(),
+            old,
+            new,
+        };
+        let merged = match merge(pack, there.ours, users_change, SameChange::Agrees)? {
+            Merge::Clean(merged) => merged,
+            Merge::Conflict => {
+                let texts = pack.texts([users_change.old, there.ours, users_change.new])?;
+                let (Some([base, ours, users]), Some(like)) =
+                    (texts, there.ours.or(users_change.new))
+                else {
+                    self.unmerged.push(Uncovered::path(
+                        users_change.name(),
+                        UncoveredReason::NoText,
+                    ));
+                    return Ok(false);
+                };
+                let marked = Some(Version {
+                    content: Content::File(pack.put(&text::merge_marking(&base, &ours, &users))?),
+                    ..like
+                });
+                self.conflicts.push(at_place(there.users, marked));
+                marked
+            }
+        };
+        if !is_same(there.ours, merged) {
+            self.moves.push(at_place(there.ours, merged));
+        }
+        Ok(true)
+    }
 }

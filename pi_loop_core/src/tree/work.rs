@@ -46,6 +46,30 @@ impl Work {
         }
     }
 
+    /// `users` as it would be if the user had taken none of the applied work out of it again on this branch. A sync
+    /// records that as applied, so that what was taken out does not pass for new work.
+    pub fn with_what_was_taken_out(
+        &self,
+        pack: &Pack,
+        users: Option<Version>,
+        branch: Option<&str>,
+    ) -> Result<Option<Version>> {
+        let Some(last) = self.applies[self.applies_in_place..]
+            .last()
+            .filter(|last| last.branch.as_deref() == branch)
+        else {
+            return Ok(users);
+        };
+        let taken_out = as_visible(Delta {
+            new: last.delta.new,
+            ..self.after_applies(self.applies_in_place)
+        });
+        Ok(match merge(pack, users, &taken_out, SameChange::Agrees)? {
+            Merge::Clean(merged) => merged,
+            Merge::Conflict => users,
+        })
+    }
+
     /// How many of the applies show in `users`, which is the file in the user's tree, now on `branch`.
     fn count_applies_in(
         &self,

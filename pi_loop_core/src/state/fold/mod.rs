@@ -148,7 +148,10 @@ impl State {
             Record::Snapshot(snapshot) => self.take_snapshot(id, time, snapshot),
             Record::Format1Snapshot(snapshot) => self.take_format1_snapshot(id, snapshot),
             Record::Imported(imported) => self.import_format1(id, imported),
-            Record::Moving { .. } | Record::Syncing => self.begin_undo(id, time),
+            Record::Moving { .. } | Record::Syncing => {
+                self.checks.latest = None;
+                self.begin_undo(id, time)
+            }
             Record::Checked {
                 of,
                 checks,

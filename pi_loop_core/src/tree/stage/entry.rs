@@ -168,7 +168,7 @@ pub(super) fn steps_in_users_tree(
 ) -> Result<Steps> {
     match settings.worktree {
         Some(_) => survivors::applied_steps(pack, history),
-        None => survivors::workers_steps(pack, history),
+        None => survivors::workers_steps(pack, history, settings),
     }
 }
 

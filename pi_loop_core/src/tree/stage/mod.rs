@@ -16,7 +16,7 @@ use super::history::History;
 use super::pack::Pack;
 use super::selection::Selection;
 use super::survivors::{self, Steps, Survivor};
-use super::version::{Delta, TreePath, Version, on_disk};
+use super::version::{Content, Delta, TreePath, Version, on_disk};
 use crate::model::change::{Author, Merged, Uncovered, UncoveredReason};
 use crate::model::error::{Error, Result};
 use crate::model::repo::Repo;
@@ -42,7 +42,7 @@ pub(crate) fn stage(
         .collect();
     let chosen = selection.among(pack, &all)?;
     survivors.retain(|survivor| chosen.contains(&survivor.delta.path));
-    let workers_own = survivors::workers_steps(pack, &history)?;
+    let workers_own = survivors::workers_steps(pack, &history, &chain.settings)?;
     let mut uncovered = Vec::new();
     survivors.retain(|survivor| {
         let reason = why_left_out(repo, &survivor.delta, &workers_own);
@@ -72,13 +72,15 @@ pub(crate) fn stage(
                 UncoveredReason::Overwritten,
             ));
         }
-        entries.push((
-            Delta {
-                old,
-                ..survivor.delta.clone()
-            },
-            entry,
-        ));
+        let mut change = Delta {
+            old,
+            ..survivor.delta.clone()
+        };
+        // Of a new file, just this text is staged.
+        if let (Entry::Merged(text), None, Some(new)) = (&entry, old, &mut change.new) {
+            new.content = Content::File(pack.put(text)?);
+        }
+        entries.push((change, entry));
     }
     refuse_users_work(pack, &entries)?;
     refuse_new_secrets(pack, &entries, count_secrets)?;

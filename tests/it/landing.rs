@@ -228,6 +228,7 @@ fn a_sync_takes_the_users_edit_into_a_file_that_the_worker_has_renamed() {
     );
     rig.fails("pi-loop apply fix", "conflict markers: d.txt");
     pi_round(&rig, "sed -i '/^<<<<<<< /,/^>>>>>>> /c both' d.txt");
+    assert_eq!(changed_lines(&rig, "pi-loop diff fix --all"), "-mine +both");
     rig.ok("pi-loop apply fix && pi-loop stage fix");
     assert_eq!(
         rig.ok("git status --short"),

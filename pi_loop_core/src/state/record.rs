@@ -114,11 +114,12 @@ pub(crate) enum Record {
     /// The user's tree is about to be merged into the worktree.
     Syncing,
     /// That is done. Each of `seeds` ends in the user's version of a path, and starts from that version without
-    /// what was applied to it. Each of `conflicts` goes from the user's version to one with markers.
+    /// what was applied to it. Each of `restarts` goes from the user's version to the merged one, for a file that
+    /// got conflict markers or that the worker had renamed.
     Synced {
         branch: Option<String>,
         seeds: Blob,
-        conflicts: Blob,
+        restarts: Blob,
     },
     /// The session has one more check.
     CheckAdded {

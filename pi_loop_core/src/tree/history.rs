@@ -69,7 +69,7 @@ pub(crate) struct PastSync {
     pub id: RecordId,
     pub branch: Option<String>,
     pub seeds: Blob,
-    pub conflicts: Blob,
+    pub restarts: Blob,
 }
 
 pub(crate) struct Undo {
@@ -181,12 +181,12 @@ impl History {
             Record::Synced {
                 branch,
                 seeds,
-                conflicts,
+                restarts,
             } => self.syncs.push(PastSync {
                 id,
                 branch,
                 seeds,
-                conflicts,
+                restarts,
             }),
             Record::Conflicted { deltas } => self.refusals.push(deltas),
             Record::Imported(imported) => self.import(id, imported),

@@ -44,7 +44,7 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings)
         Worker,
         Checks,
         Undo,
-        Conflicts,
+        Restart,
     }
     let mut lists = Vec::new();
     for past in history.links.iter().filter(|past| past.is_of_its_round()) {
@@ -65,7 +65,7 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings)
         history
             .syncs
             .iter()
-            .map(|sync| (sync.id, sync.conflicts, Source::Conflicts)),
+            .map(|sync| (sync.id, sync.restarts, Source::Restart)),
     );
     lists.sort_by_key(|(id, ..)| *id);
 
@@ -74,8 +74,8 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings)
     for (_, deltas, source) in lists {
         for delta in pack.deltas([deltas])? {
             match source {
-                // After a conflict, the worker's change is whatever it makes of the user's version.
-                Source::Conflicts => drop(steps.insert(delta.path.clone(), vec![delta])),
+                // After a conflict or a rename in a sync, the worker's change is whatever it makes of the user's version.
+                Source::Restart => drop(steps.insert(delta.path.clone(), vec![delta])),
                 Source::Worker => steps.entry(delta.path.clone()).or_default().push(delta),
                 Source::Checks | Source::Undo => {
                     let Some(of_path) = steps.get_mut(&delta.path) else {

@@ -57,8 +57,9 @@ struct Sides {
 struct Merges {
     /// From the worktree's version to the merged one.
     moves: Vec<Delta>,
-    /// From the user's version to the one with conflict markers.
-    conflicts: Vec<Delta>,
+    /// From the user's version to the merged one, where that is the worker's change from now on.
+    restarts: Vec<Delta>,
+    conflicts: Vec<String>,
     unmerged: Vec<Uncovered>,
 }
 
@@ -109,14 +110,14 @@ pub(crate) fn sync(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
     seeds.retain(|seed| !plan.leaves_alone(&seed.path));
     let mut merged = plan.outcome()?;
     merged.uncovered.extend(merges.unmerged);
-    merged.conflicts = merges.conflicts.iter().map(Delta::name).collect();
+    merged.conflicts = merges.conflicts;
     if !seeds.is_empty() {
         chain.journal.append(Record::Syncing)?;
         plan.carry_out(Owners::OfTheFolder)?;
         let record = Record::Synced {
             branch,
             seeds: pack.put_deltas(&seeds)?,
-            conflicts: pack.put_deltas(&merges.conflicts)?,
+            restarts: pack.put_deltas(&merges.restarts)?,
         };
         chain.record(record)?;
         chain.snapshot()?;
@@ -184,7 +185,9 @@ impl Merges {
             old,
             new,
         };
-        let merged = match merge(pack, there.ours, users_change, SameChange::Agrees)? {
+        let outcome = merge(pack, there.ours, users_change, SameChange::Agrees)?;
+        let is_conflict = matches!(outcome, Merge::Conflict);
+        let merged = match outcome {
             Merge::Clean(merged) => merged,
             Merge::Conflict => {
                 let texts = pack.texts([users_change.old, there.ours, users_change.new])?;
@@ -197,14 +200,24 @@ impl Merges {
                     ));
                     return Ok(false);
                 };
-                let marked = Some(Version {
+                self.conflicts.push(place.to_string());
+                Some(Version {
                     content: Content::File(pack.put(&text::merge_marking(&base, &ours, &users))?),
                     ..like
-                });
-                self.conflicts.push(at_place(there.users, marked));
-                marked
+                })
             }
         };
+        let is_renamed = *place != users_change.path;
+        if is_conflict || is_renamed {
+            self.restarts.push(at_place(there.users, merged));
+        }
+        if is_renamed {
+            self.restarts.push(Delta {
+                path: users_change.path.clone(),
+                old: users_change.new,
+                new: None,
+            });
+        }
         if !is_same(there.ours, merged) {
             self.moves.push(at_place(there.ours, merged));
         }

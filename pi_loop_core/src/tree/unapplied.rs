@@ -154,11 +154,11 @@ fn deltas_to_make(
     Ok((deltas, taken_out))
 }
 
-/// Only a file that a sync has marked is looked at, because another may hold such lines for a reason.
+/// Only a file that a sync may have marked is looked at, because another may hold such lines for a reason.
 fn refuse_markers(chain: &Chain, history: &History, deltas: &[Delta]) -> Result<()> {
     let marked = chain
         .pack
-        .deltas(history.syncs.iter().map(|sync| sync.conflicts))?;
+        .deltas(history.syncs.iter().map(|sync| sync.restarts))?;
     let mut paths = Vec::new();
     for delta in deltas
         .iter()

@@ -124,7 +124,7 @@ fn merged_by_hand(pack: &Pack, history: &History) -> Result<BTreeSet<TreePath>> 
         .into_iter()
         .map(|delta| delta.path)
         .collect();
-    for synced in pack.deltas(history.syncs.iter().map(|sync| sync.conflicts))? {
+    for synced in pack.deltas(history.syncs.iter().map(|sync| sync.restarts))? {
         paths.remove(&synced.path);
     }
     Ok(paths)

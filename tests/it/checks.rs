@@ -231,7 +231,7 @@ fn a_check_on_demand_does_not_hold_up_the_keeper() {
     rig.ok("pi-notify fix x");
     rig.eventually(&format!("pgrep -P {} -f checks", rig.keeper("fix")));
     rig.ok("pi-loop stop fix");
-    assert_eq!(rig.watch(0, "fix")["exit"], json!({ "signal": 15 }));
+    assert_eq!(rig.watch(6, "fix")["exit"], json!({ "signal": 15 }));
     on_demand.wait().unwrap();
 }
 

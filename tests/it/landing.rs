@@ -211,6 +211,24 @@ fn a_hunk_that_was_taken_out_stays_out_after_a_sync() {
 }
 
 #[test]
+fn a_later_round_that_was_taken_out_is_still_unapplied_after_a_sync() {
+    let rig = Rig::in_git();
+    rig.pi("--worktree --wait", [bash("sed -i s/^3$/first/ a.txt")]);
+    rig.ok("pi-loop apply fix; git commit -qam first");
+    pi_round(&rig, "sed -i s/first/second/ a.txt");
+    rig.ok("pi-loop apply fix; git checkout -q a.txt");
+    for line in [10, 15] {
+        rig.ok(&format!("sed -i s/^{line}$/mine/ a.txt; pi-loop sync fix"));
+        rig.fails("pi-loop stop fix --purge", "not applied: a.txt");
+    }
+    rig.ok("pi-loop apply fix");
+    assert_eq!(
+        changed_lines(&rig, "git diff"),
+        "-first +second -10 +mine -15 +mine"
+    );
+}
+
+#[test]
 fn a_sync_takes_the_users_edit_into_a_file_that_the_worker_has_renamed() {
     let rig = Rig::in_git();
     rig.ok("seq 30 50 > b.txt; git commit -qam apart");
@@ -247,7 +265,10 @@ fn a_merged_tree_that_lacks_an_ignored_file_fails_until_it_is_mended() {
         [bash("touch lib main")],
     );
     assert_has!(rig.exits(7, "pi-loop apply fix"), "lib (ignored by git)");
+    // This passes, in the worktree.
+    rig.ok("pi-loop check fix");
     assert_eq!(rig.status("fix")["check"], "failed");
+    pi_round(&rig, "true");
     assert_has!(rig.exits(7, "pi-loop apply fix"), "nothing to apply");
     assert_has!(rig.ok("touch lib; pi-loop apply fix"), "check: passed");
     assert_eq!(rig.status("fix")["check"], "passed");

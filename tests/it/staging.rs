@@ -187,17 +187,17 @@ fn a_deleted_file_is_named_from_the_current_folder() {
 #[test]
 fn what_is_saved_during_the_checks_away_from_the_workers_lines_is_not_staged() {
     let rig = Rig::in_git();
-    let check = "sed -i s/ugly/pretty/ a.txt; touch $TMPDIR/began; until test -e $TMPDIR/saved; do sleep 0.02; done";
+    let check = "touch $TMPDIR/began; until test -e $TMPDIR/saved; do sleep 0.02; done";
     rig.pi(
         &format!("--check {}", quote(check)),
-        [bash("sed -i s/^3$/ugly/ a.txt")],
+        [bash("sed -i s/^3$/three/ a.txt")],
     );
     rig.eventually("test -e $TMPDIR/began");
     rig.ok("sed -i s/^15$/mine/ a.txt; touch $TMPDIR/saved; pi-watch fix");
     for (action, left) in [
-        ("true", "-3 +pretty"),
+        ("true", "-3 +three"),
         ("pi-loop undo fix", ""),
-        ("pi-loop undo fix --redo", "-3 +pretty"),
+        ("pi-loop undo fix --redo", "-3 +three"),
     ] {
         rig.ok(action);
         assert_eq!(
@@ -206,7 +206,36 @@ fn what_is_saved_during_the_checks_away_from_the_workers_lines_is_not_staged() {
             "{action}"
         );
     }
-    rig.ok("pi-loop stage fix");
-    assert_eq!(changed_lines(&rig, "git diff --cached"), "-3 +pretty");
+    assert_has!(
+        rig.ok("pi-loop stage fix"),
+        "a.txt (other lines changed during a check"
+    );
+    assert_eq!(changed_lines(&rig, "git diff --cached"), "-3 +three");
     assert_eq!(changed_lines(&rig, "git diff"), "-15 +mine");
+}
+
+#[test]
+fn a_line_that_a_check_moves_stays_the_workers() {
+    let rig = Rig::in_git();
+    rig.pi(
+        "--check 'sort -n -o a.txt a.txt' --wait",
+        [bash("echo 0 >> a.txt")],
+    );
+    rig.ok("pi-loop stage fix && git diff --quiet");
+    assert_eq!(changed_lines(&rig, "pi-loop diff fix --all"), "+0");
+}
+
+#[test]
+fn a_protected_file_is_put_back_even_if_a_check_had_formatted_it() {
+    let rig = Rig::in_git();
+    let replies = [
+        bash("sed -i s/^3$/three/ a.txt"),
+        say("Done."),
+        bash("git show HEAD:a.txt > a.txt"),
+    ];
+    let flags = "--protect a.txt --check 'sed -i s/^15$/formatted/ a.txt' --fix 1 --wait";
+    assert_has!(
+        rig.pi(flags, replies),
+        "check: passed (protect a.txt) after 1 fix"
+    );
 }

@@ -211,7 +211,15 @@ fn a_check_that_signals_its_own_process_group_keeps_its_own_exit_code() {
             ("trap 'kill 0' EXIT; exit 3", "(exit status: 3)"),
             ("with-server 0 && with-server 0", ""),
             ("with-server 4 && true", "(exit status: 4)"),
-            ("false || kill 0", "(signal: 15 (SIGTERM))"),
+            ("with-server 0 skills", ""),
+            (
+                "trap true EXIT; false ||kill 0; true",
+                "(signal: 15 (SIGTERM))",
+            ),
+            (
+                "sh -c 'false || kill 0' 2>/dev/null; true",
+                "(exit status: 143)",
+            ),
             ("true", ""),
         ];
         let checks = endings.map(|(check, _)| format!("--check {}", quote(check)));

@@ -169,7 +169,7 @@ fn a_build_of_the_users_is_not_taken_for_the_workers() {
         rig.ok("echo target > .gitignore; cargo check");
         for (link, config, shared) in [
             ("--link target", "", None),
-            ("", "[build]\r\ntarget-dir = '.cache/shared'\r\n", None),
+            ("", "build = { target-dir = '.cache/shared' }\r\n", None),
             ("", "", Some(rig.top.join("shared-target"))),
         ] {
             rig.write("~/.cargo/config.toml", config);

@@ -314,11 +314,13 @@ impl Runner<'_> {
 }
 
 /// A check may end its servers with `trap 'kill 0' EXIT`, or call a script that does. That also reaches our shell,
-/// which must live to give the check's own exit code. But a `kill` outside any trap, as in `make || kill 0`, may be the
-/// check's way to fail.
+/// which must live to give the check's own exit code. It still ends if the signal has ended the command that it waited
+/// for, or if the check may fail by a `kill` of its own outside quotes, as in `make || kill 0`.
 fn script_of(command: &str) -> String {
-    if command.contains("kill") && !command.contains("trap") {
+    let words = shlex::split(command).unwrap_or_default();
+    let is_kill = |word: &String| word.rsplit(['|', '&', ';', '(']).next() == Some("kill");
+    if words.iter().any(is_kill) {
         return command.to_owned();
     }
-    format!("trap : TERM; {command}")
+    format!("trap '[ $? -le 128 ] || exit 143' TERM; {command}")
 }

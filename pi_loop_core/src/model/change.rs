@@ -193,6 +193,9 @@ pub enum UncoveredReason {
     /// The file was changed in the worktree, but not by the worker.
     #[serde(rename = "not the worker's change")]
     NotTheWorkers,
+    /// A check has edited other lines of the file than the worker's, or the user has while it ran.
+    #[serde(rename = "other lines changed during a check, and stay unstaged")]
+    EditedDuringChecks,
     /// Someone has edited or moved the worker's lines since, so some of its work may be among the unstaged changes.
     #[serde(rename = "your edits touch the worker's; look at what stays unstaged")]
     Overwritten,

@@ -68,7 +68,7 @@ fn point_at_worktree(variables: &mut Variables, settings: &Settings) {
             *value = OsString::from_vec(relocation.of_text(value.as_bytes()));
         }
     }
-    cargo::separate_output(variables, worktree);
+    cargo::separate_output(variables, worktree, settings.repo.as_ref());
     if worktree.programs().exists() {
         let mut path = OsString::from(format!("{}:", worktree.programs()));
         path.push(variables::path_of(variables));

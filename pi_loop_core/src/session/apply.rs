@@ -1,14 +1,14 @@
 //! Merging between a worktree and the user's tree, and keeping work that was not applied.
 
+use super::Session;
 use super::snapshots::open_chain;
-use super::{Session, check, status};
 use crate::keeper::check_run::Place;
 use crate::model::change::{Merged, Uncovered, UncoveredReason};
 use crate::model::choices::Force;
 use crate::model::error::{Error, Result};
 use crate::model::repo::Worktree;
-use crate::model::status::CheckResult;
 use crate::policy::secrets::Secrets;
+use crate::state::record::Record;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
@@ -55,8 +55,8 @@ impl Session {
 
     /// [`apply`](Self::apply), with choices.
     pub fn apply_with(&self, options: &ApplyOptions) -> Result<Merged> {
-        let mut journal = self.observe()?.journal;
-        let files = &journal.files().clone();
+        let journal = self.observe()?.journal;
+        let files = journal.files();
         let settings = self.settings(&journal)?;
         let worktree = self.worktree_of(&settings)?;
         let wants_checks = !options.skip_checks && !settings.all_checks().is_empty();
@@ -80,7 +80,7 @@ impl Session {
             .extend(installs.map(|link| Uncovered::path(link, UncoveredReason::Installed)));
         let has_merged = !merged.is_empty() || !merged.merged_by_hand.is_empty();
         // Asking again must not turn a failure into a success.
-        let has_failed = status::check_result(&journal)? == Some(CheckResult::Failed);
+        let has_failed = journal.state().checks.failed_merge.is_some();
         // The checks may have passed only thanks to what stays in the worktree.
         let is_whole = merged.uncovered.is_empty();
         if let Some(helper) = helper.filter(|_| has_merged || has_failed)
@@ -91,7 +91,9 @@ impl Session {
             unapplied::note_own_changes(&mut chain);
             merged.checks = checks?;
             merged.others = others;
-            check::record_results(&mut journal, &merged.checks);
+            chain.journal.append(Record::MergeChecked {
+                checks: merged.checks.clone(),
+            })?;
         }
         Ok(Secrets::load(files)?.mask(merged))
     }

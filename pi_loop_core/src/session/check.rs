@@ -11,7 +11,6 @@ use crate::policy::environment::WorkerEnvironment;
 use crate::policy::secrets::Secrets;
 use crate::state::record::Record;
 use crate::store::helper_copy;
-use crate::store::journal::Journal;
 use crate::store::session_files::SessionFiles;
 use crate::store::settings::Settings;
 use crate::tree::authors::Evidence;
@@ -36,7 +35,12 @@ impl Session {
             let _ = snapshots::take(files, Evidence::ChecksRan, SNAPSHOT_LIMIT);
         }
         let checks = results?;
-        record_results(&mut journal, &checks);
+        // A keeper of format 1 would not know the record.
+        if files.is_in_store() {
+            let _ = journal.record(Record::Tried {
+                checks: checks.clone(),
+            });
+        }
         Ok(journal.state().with_their_past(checks))
     }
 
@@ -85,15 +89,5 @@ impl Session {
         let environment =
             WorkerEnvironment::new(&self.launcher.environment(), files, &place.adapt(settings));
         CheckRun::start(helper, files, Some(&environment.variables), place)?.results()
-    }
-}
-
-/// Lets the status show the results of checks that were run on demand.
-pub(super) fn record_results(journal: &mut Journal, checks: &[Check]) {
-    // A keeper of format 1 would not know the record.
-    if journal.files().is_in_store() {
-        let _ = journal.record(Record::Tried {
-            checks: checks.to_vec(),
-        });
     }
 }

@@ -209,7 +209,9 @@ fn tell(files: &SessionFiles, record: Record, round_before: u32, state: &State) 
                 imported.links.last().filter(|_| imported.closes_span),
             );
         }
-        Record::Checked { checks, .. } | Record::Tried { checks } => {
+        Record::Checked { checks, .. }
+        | Record::Tried { checks }
+        | Record::MergeChecked { checks } => {
             return checks.into_iter().map(tell_check).collect();
         }
         Record::Swept { ended } => return tell_ended(ended),

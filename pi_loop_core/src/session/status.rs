@@ -98,10 +98,12 @@ pub(super) fn of(journal: &Journal) -> Result<Status> {
     Ok(Secrets::load(files)?.mask(status))
 }
 
-pub(super) fn check_result(journal: &Journal) -> Result<Option<CheckResult>> {
+fn check_result(journal: &Journal) -> Result<Option<CheckResult>> {
     let state = journal.state();
     if state.checks.due.is_some() {
         return Ok(Some(CheckResult::Running));
+    } else if state.checks.failed_merge == Some(state.round.number) {
+        return Ok(Some(CheckResult::Failed));
     }
     Ok(match journal.optional_record(state.checks.latest)? {
         Some(Record::Checked { checks, .. } | Record::Tried { checks })

@@ -134,6 +134,8 @@ pub(crate) struct Checks {
     pub fixes: u32,
     /// All have passed, and only they have changed the tree since.
     pub have_passed_this_tree: bool,
+    /// The round in which they failed in the user's tree after the latest apply, if they have not passed there since.
+    pub failed_merge: Option<u32>,
     /// Since the last result, the worker has run no command and nothing has changed that could give another.
     pub is_result_current: bool,
     /// What is known of each check's past, by its command.

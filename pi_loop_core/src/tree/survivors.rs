@@ -36,9 +36,17 @@ impl Survivor {
     }
 }
 
-/// The worker's changes, and the undos of those. What the checks did to the worker's lines, such as formatting them,
-/// belongs to its change. In a worktree, where nobody else edits, that goes for the whole file.
+/// The worker's changes, and the undos of those. What the checks did to a file after the worker, such as formatting
+/// it, belongs to the worker's change, unless it is [unrelated](UnrelatedEdits).
 pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings) -> Result<Steps> {
+    Ok(workers_steps_and_unrelated(pack, history, settings)?.0)
+}
+
+pub(super) fn workers_steps_and_unrelated(
+    pack: &Pack,
+    history: &History,
+    settings: &Settings,
+) -> Result<(Steps, BTreeMap<TreePath, UnrelatedEdits>)> {
     #[derive(PartialEq)]
     enum Source {
         Worker,
@@ -75,22 +83,20 @@ pub(crate) fn workers_steps(pack: &Pack, history: &History, settings: &Settings)
         for delta in pack.deltas([deltas])? {
             match source {
                 // After a conflict or a rename in a sync, the worker's change is whatever it makes of the user's version.
-                Source::Restart => drop(steps.insert(delta.path.clone(), vec![delta])),
-                Source::Worker => steps.entry(delta.path.clone()).or_default().push(delta),
-                Source::Checks | Source::Undo => {
-                    let Some(of_path) = steps.get_mut(&delta.path) else {
-                        continue;
-                    };
-                    let unrelated = unrelated.entry(delta.path.clone()).or_default();
-                    if source == Source::Checks && settings.worktree.is_none() {
-                        unrelated.add(pack, &delta, take_all_out(pack, delta.old, of_path)?)?;
-                    }
-                    of_path.push(unrelated.leave_out_of(pack, delta)?);
-                }
+                Source::Restart => drop(steps.remove(&delta.path)),
+                Source::Checks | Source::Undo if !steps.contains_key(&delta.path) => continue,
+                Source::Worker | Source::Checks | Source::Undo => {}
             }
+            let of_path = steps.entry(delta.path.clone()).or_default();
+            let unrelated = unrelated.entry(delta.path.clone()).or_default();
+            if source == Source::Checks && settings.worktree.is_none() {
+                let without_worker = take_all_out(pack, delta.old, of_path)?;
+                unrelated.add_if_unrelated(pack, &delta, without_worker)?;
+            }
+            of_path.push(unrelated.leave_out_of(pack, delta)?);
         }
     }
-    Ok(steps)
+    Ok((steps, unrelated))
 }
 
 /// What applying a worktree has done to the user's tree.

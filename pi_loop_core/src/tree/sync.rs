@@ -94,15 +94,12 @@ pub(crate) fn sync(chain: &mut Chain, origin: &Repo) -> Result<Merged> {
         if merges.add(pack, &users_change, place, all_sides[place])? {
             let steps = applied.get(path).map_or(&[][..], Vec::as_slice);
             seeds.push(Delta {
-                path: path.clone(),
                 old: survivors::take_all_out(pack, sides.users, steps)?,
-                new: match by_path.get(path) {
-                    Some(work) => {
-                        work.with_what_was_taken_out(pack, sides.users, branch.as_deref())?
-                    }
-                    None => sides.users,
-                },
+                ..users_change
             });
+            if let Some(work) = by_path.get(path) {
+                seeds.extend(work.taken_out_of(pack, sides.users, branch.as_deref())?);
+            }
         }
     }
     let plan = Plan::new(pack, &chain.repo.top, merges.moves)?;

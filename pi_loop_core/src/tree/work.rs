@@ -46,27 +46,29 @@ impl Work {
         }
     }
 
-    /// `users` as it would be if the user had taken none of the applied work out of it again on this branch. A sync
-    /// records that as applied, so that what was taken out does not pass for new work.
-    pub fn with_what_was_taken_out(
+    /// The change that would put back into `users` what was applied on this branch and taken out again. A sync records
+    /// it as an apply, so that it does not pass for new work.
+    pub fn taken_out_of(
         &self,
         pack: &Pack,
         users: Option<Version>,
         branch: Option<&str>,
-    ) -> Result<Option<Version>> {
-        let Some(last) = self.applies[self.applies_in_place..]
-            .last()
-            .filter(|last| last.branch.as_deref() == branch)
-        else {
-            return Ok(users);
+    ) -> Result<Option<Delta>> {
+        let last = self.applies[self.applies_in_place..].last();
+        let Some(last) = last.filter(|last| last.branch.as_deref() == branch) else {
+            return Ok(None);
         };
         let taken_out = as_visible(Delta {
             new: last.delta.new,
             ..self.after_applies(self.applies_in_place)
         });
         Ok(match merge(pack, users, &taken_out, SameChange::Agrees)? {
-            Merge::Clean(merged) => merged,
-            Merge::Conflict => users,
+            Merge::Clean(new) => Some(Delta {
+                old: users,
+                new,
+                ..taken_out
+            }),
+            Merge::Conflict => None,
         })
     }
 
@@ -146,17 +148,23 @@ pub(super) fn all(chain: &mut Chain, origin: &Repo, branch: Option<&str>) -> Res
             does_rest_fit: true,
         });
     }
-    // A sync gives a path a new seed, and one apply stands for all that was applied to it before.
+    // A sync gives a path a new seed. One apply stands for all that was applied to it before and is still there, and
+    // another for what was taken out.
     let mut last_sync = BTreeMap::new();
     for sync in &history.syncs {
         for seed in chain.pack.deltas([sync.seeds])? {
-            if let Some(work) = all.get_mut(&seed.path) {
-                last_sync.insert(seed.path.clone(), sync.id);
+            let Some(work) = all.get_mut(&seed.path) else {
+                continue;
+            };
+            if last_sync.insert(seed.path.clone(), sync.id) != Some(sync.id) {
                 work.since_seed.old = seed.old;
-                work.applies = Vec::from_iter((!is_same(seed.old, seed.new)).then(|| Apply {
+                work.applies.clear();
+            }
+            if !is_same(seed.old, seed.new) {
+                work.applies.push(Apply {
                     branch: sync.branch.clone(),
                     delta: seed,
-                }));
+                });
             }
         }
     }

@@ -101,7 +101,7 @@ impl HasTexts for Record {
                 }
             }
             Record::Stopping { cause, .. } => cause.visit_texts(visit),
-            Record::Tried { checks } => checks.visit_texts(visit),
+            Record::Tried { checks } | Record::MergeChecked { checks } => checks.visit_texts(visit),
             Record::Swept { ended } => ended.visit_texts(visit),
             Record::Snapshot(snapshot) => snapshot.visit_texts(visit),
             Record::Failed(failure) => failure.visit_texts(visit),

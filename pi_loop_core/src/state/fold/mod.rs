@@ -22,6 +22,7 @@ use super::record::{Entry, Record, RecordId, Writes};
 use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
 use crate::model::advice::Advice;
+use crate::model::report::Check;
 
 impl State {
     pub fn apply(&mut self, id: RecordId, entry: &Entry) {
@@ -162,6 +163,13 @@ impl State {
             Record::FollowedUp { kind } => self.follow_up(id, *kind),
             Record::CheckAdded { .. } => drop(self.capabilities.insert(Capability::Checks)),
             Record::Tried { checks } => self.note_results(id, checks),
+            Record::Applied { .. } => self.checks.failed_merge = None,
+            Record::MergeChecked { checks } => {
+                self.checks.failed_merge = checks
+                    .iter()
+                    .any(Check::has_failed)
+                    .then_some(self.round.number)
+            }
             Record::Overdue => {
                 if self.checks.due.is_none() {
                     self.stop_awaiting_verdict();
@@ -191,7 +199,6 @@ impl State {
             Record::Swept { .. }
             | Record::Undone { .. }
             | Record::InheritedUndo { .. }
-            | Record::Applied { .. }
             | Record::Conflicted { .. }
             | Record::Synced { .. }
             | Record::Format1Applied { .. }

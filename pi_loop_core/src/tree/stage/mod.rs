@@ -42,7 +42,8 @@ pub(crate) fn stage(
         .collect();
     let chosen = selection.among(pack, &all)?;
     survivors.retain(|survivor| chosen.contains(&survivor.delta.path));
-    let workers_own = survivors::workers_steps(pack, &history, &chain.settings)?;
+    let (workers_own, unrelated) =
+        survivors::workers_steps_and_unrelated(pack, &history, &chain.settings)?;
     let mut uncovered = Vec::new();
     survivors.retain(|survivor| {
         let reason = why_left_out(repo, &survivor.delta, &workers_own);
@@ -70,6 +71,14 @@ pub(crate) fn stage(
             uncovered.push(Uncovered::path(
                 survivor.delta.name(),
                 UncoveredReason::Overwritten,
+            ));
+        } else if !has_all
+            && let Some(edits) = unrelated.get(path)
+            && edits.show_in(pack, *now)?
+        {
+            uncovered.push(Uncovered::path(
+                survivor.delta.name(),
+                UncoveredReason::EditedDuringChecks,
             ));
         }
         let mut change = Delta {

@@ -16,15 +16,16 @@ const OUTPUT_SETTINGS: [(&str, &[&str]); 2] = [
     ("build-dir", &["CARGO_BUILD_BUILD_DIR"]),
 ];
 
-/// Points cargo at the worktree's own folder, wherever the user has it build outside the project.
-pub(crate) fn separate_output(variables: &mut Variables, worktree: &Worktree) {
+/// Points cargo at the worktree's own folder, wherever the user has it build outside the project. `repo` is the
+/// folder that the worker was launched on.
+pub(crate) fn separate_output(variables: &mut Variables, worktree: &Worktree, repo: &Path) {
     for (setting, names) in OUTPUT_SETTINGS {
         let from_variable = names
             .iter()
             .find_map(|name| variables.get(OsStr::new(name)));
         let is_shared = match from_variable {
             Some(folder) => leads_out(folder.as_ref()),
-            None => is_shared_by_config(setting, variables, worktree.origin.top.as_ref()),
+            None => is_shared_by_config(setting, variables, repo, worktree.origin.top.as_ref()),
         };
         if is_shared {
             variables.insert(names[0].into(), worktree.cargo_target().into());
@@ -37,26 +38,21 @@ fn leads_out(folder: &Path) -> bool {
 }
 
 /// A relative path is from its config file, so only the project's own config can keep the output in the project.
-fn is_shared_by_config(setting: &str, variables: &Variables, top: &Path) -> bool {
+fn is_shared_by_config(setting: &str, variables: &Variables, repo: &Path, top: &Path) -> bool {
     let variable = |name| variables.get(OsStr::new(name)).map(PathBuf::from);
     let cargo_home = variable("CARGO_HOME").or_else(|| Some(variable("HOME")?.join(".cargo")));
-    let folders = top.ancestors().map(|above| above.join(".cargo"));
+    let folders = repo.ancestors().map(|above| above.join(".cargo"));
     for folder in folders.chain(cargo_home) {
         for file in ["config", "config.toml"] {
-            let text = fs::read_to_string(folder.join(file)).unwrap_or_default();
-            if let Some(value) = value_of(setting, &text) {
-                return !folder.starts_with(top) || leads_out(value.as_ref());
+            if let Some(output) = build_setting(&folder.join(file), setting) {
+                return !folder.starts_with(top) || leads_out(&output);
             }
         }
     }
     false
 }
 
-/// The text from the start of the setting's value to the end of its line.
-fn value_of<'a>(setting: &str, config: &'a str) -> Option<&'a str> {
-    config.lines().find_map(|line| {
-        let (key, value) = line.split_once('=')?;
-        let is_named = key.trim().trim_start_matches("build.") == setting;
-        is_named.then(|| value.trim_start_matches([' ', '"', '\'']))
-    })
+fn build_setting(config: &Path, setting: &str) -> Option<PathBuf> {
+    let config: toml::Table = fs::read_to_string(config).ok()?.parse().ok()?;
+    Some(config.get("build")?.get(setting)?.as_str()?.into())
 }

@@ -48,7 +48,10 @@ fn remedy_for(error: &Error) -> Option<String> {
         Error::NoSessions { .. } => {
             "launch one first. `--any --everyone` also takes those of other supervisors".into()
         }
-        Error::TakenOver { left_worktree: Some(path), .. } => format!("nothing was done. The work that you had not applied is still in `{path}`"),
+        Error::TakenOver {
+            left_worktree: Some(path),
+            ..
+        } => format!("nothing was done. The work that you had not applied is still in `{path}`"),
         Error::TakenOver { .. } => "nothing was done. Launch yours again under another name".into(),
         Error::NameInUse {
             by: NameUser::OtherRepo { .. } | NameUser::OthersNews { .. } | NameUser::OtherSupervisor,

@@ -345,12 +345,14 @@ fn exits_signals_keys_and_sizes_reach_the_worker_as_without_a_sandbox() {
             "{flag}"
         );
 
-        rig.plain(
-            "fix",
-            &format!("{flag} --check 'kill -9 $$'"),
-            "pi-notify done",
+        rig.plain("fix", &format!("{flag} --check 'kill -9 $$' --check \"trap 'kill 0' EXIT; trap 'exit 0' TERM\" --check true"), "pi-notify done");
+        let checks = rig.watch(7, "fix")["checks"].clone();
+        assert_has!(checks[0]["output"], "signal: 9");
+        assert_eq!(
+            (&checks[1]["passed"], &checks[2]["passed"]),
+            (&json!(true), &json!(true)),
+            "{flag}: {checks}"
         );
-        assert_has!(rig.watch(7, "fix")["checks"][0]["output"], "signal: 9");
     }
 }
 

@@ -41,11 +41,11 @@ pub(super) enum LeftWorktree {
 
 impl Session {
     /// Merges into the repo, uncommitted, what it lacks of the worktree's work. If it lacks nothing, the result
-    /// [is empty](Merged::is_empty) and nothing is recorded.
+    /// [is empty](Merged::is_empty).
     ///
-    /// Unless the checks have passed on just those files, they then run in the repo, and after a failure even if
-    /// there was nothing to merge. [`Merged::checks`] has their
-    /// results, and the merge stays even if they fail. That takes a [helper](Self::helper).
+    /// Unless the checks have passed on just those files, they then run in the repo. If they have failed there, the next
+    /// apply runs them again even with nothing to merge. [`Merged::checks`] has their results, and the merge stays even
+    /// if they fail. That takes a [helper](Self::helper).
     ///
     /// # Errors
     /// [`Error::Conflict`] and [`Error::LeftoverMarkers`], with nothing changed.

@@ -194,8 +194,8 @@ impl SessionBuilder {
         self
     }
 
-    /// Names files that the worker may not change, as a line of a `.gitignore` at the top of the repository would.
-    /// A change to one counts as a failed check.
+    /// Names files that the worker may not change, as a line of a `.gitignore` at the top of the repository or in
+    /// the launch's folder would, or by their full path. A change to one counts as a failed check.
     pub fn protect(mut self, pattern: impl Into<String>) -> Self {
         self.settings.protect.push(pattern.into());
         self

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Session, own_worktree, snapshots};
+use super::{Session, snapshots, ways_back};
 use crate::keeper::check_run::{CheckRun, Place};
 use crate::keeper::helper;
 use crate::model::error::{Error, Result};
@@ -59,7 +59,7 @@ impl Session {
             return Ok(());
         }
         settings.checks.push(command.to_owned());
-        own_worktree::refuse_checks_of_users_tree(&settings, &self.launcher.environment())?;
+        ways_back::refuse_in_checks(&settings, &self.launcher.environment())?;
         settings.save(journal.files())?;
         journal.append(
             Secrets::load(journal.files())?.for_journal(Record::CheckAdded {

@@ -22,6 +22,7 @@ pub(crate) mod tidy;
 pub(crate) mod undo;
 mod vacate;
 pub(crate) mod watch;
+mod ways_back;
 
 use std::ffi::OsString;
 use std::sync::Arc;

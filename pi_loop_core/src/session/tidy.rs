@@ -11,6 +11,7 @@ use crate::model::error::Result;
 use crate::store::retired;
 use crate::store::settings::Settings;
 use crate::store::state_dir::StateRoot;
+use crate::sys::files;
 use crate::terminal::Multiplexer;
 
 /// Why a session is worth keeping.
@@ -103,12 +104,7 @@ impl Session {
             );
         }
         let folder = crate::sys::files::resolve(folder);
-        let found = folder
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.into_path());
+        let found = files::entries_of(&folder).map(|entry| entry.into_path());
         let mut orphans: Vec<Utf8PathBuf> = found
             .filter(|path| path.join(".git").is_file() && !known.contains(path))
             .collect();

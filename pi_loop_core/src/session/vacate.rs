@@ -88,12 +88,12 @@ impl Session {
         }
         if let Some((owner, successor)) = Owner::of(observer.files()).zip(successor) {
             let lives = !state.has_exited();
-            let is_anothers = !owner.is_exactly(&successor.supervisor);
+            let has_other_owner = !owner.is_exactly(&successor.supervisor);
             if lives && owner.repo != successor.repo {
                 return Err(self.name_in_use(NameUser::OtherRepo { repo: owner.repo }));
-            } else if state.has_news() && (is_anothers || !owner.has_same_repo(successor)) {
+            } else if state.has_news() && (has_other_owner || !owner.has_same_repo(successor)) {
                 return Err(self.name_in_use(NameUser::OthersNews { repo: owner.repo }));
-            } else if lives && is_anothers && !owner.supervisor.has_ended() {
+            } else if lives && has_other_owner && !owner.supervisor.has_ended() {
                 return Err(self.name_in_use(NameUser::OtherSupervisor));
             }
         }

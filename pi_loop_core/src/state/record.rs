@@ -114,9 +114,8 @@ pub(crate) enum Record {
     /// The user's tree is about to be merged into the worktree.
     Syncing,
     /// That is done. Each of `seeds` ends in the user's version of a path, and starts from that version without
-    /// what was applied to it. A second one for a path puts back what the user had taken out.
-    /// Each of `restarts` goes from the user's version to the merged one, for a file that
-    /// got conflict markers or that the worker had renamed.
+    /// what was applied to it. A second one for a path puts back what the user had taken out. Each of `restarts` goes
+    /// from the user's version to the merged one, for a file that got conflict markers or that the worker had renamed.
     Synced {
         branch: Option<String>,
         seeds: Blob,

@@ -59,8 +59,8 @@ impl State {
 
     /// Since when the worker has been at work in this round with no report, if it is.
     pub fn at_work_unreported_since(&self) -> Option<Timestamp> {
-        self.at_work_since?;
-        self.at_work_since.max(self.since()).max(self.read_at)
+        let began = self.at_work_since?;
+        Some(began).max(self.since()).max(self.read_at)
     }
 
     /// The stall that silence would be now, and after how long. `limit` stands in for both defaults. Returns

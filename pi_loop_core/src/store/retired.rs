@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, statat};
 
 use super::shared_folder::{BRIEF, PING};
 use super::state_dir::{StateDir, StateRoot};
+use crate::sys::files;
 
 const FOLDER: &str = ".retired";
 /// The text of the entry of a session that can hold no work. Any other is empty, as a full disk would leave it.
@@ -60,8 +61,7 @@ pub(crate) fn remove(dir: &StateDir) {
 }
 
 fn list(in_store: &Utf8Path) -> Vec<Utf8DirEntry> {
-    let entries = in_store.join(FOLDER).read_dir_utf8();
-    entries.into_iter().flatten().flatten().collect()
+    files::entries_of(&in_store.join(FOLDER)).collect()
 }
 
 pub(crate) fn names(root: &StateRoot, wanted: Entries) -> HashSet<String> {

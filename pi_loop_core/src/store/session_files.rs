@@ -363,14 +363,7 @@ impl SessionFiles {
 
     /// Deletes the replaced runs that are older than [`EARLIER_RUNS_KEPT`].
     pub fn drop_old_runs(&self) -> Result<()> {
-        for run in self
-            .private
-            .join(EARLIER)
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
+        for run in files::entries_of(&self.private.join(EARLIER)) {
             let age = run
                 .metadata()
                 .and_then(|found| found.modified())

@@ -101,14 +101,7 @@ impl Settings {
 
     /// The worktree of each session in a store.
     pub fn worktrees_in(store: &Utf8Path) -> Vec<Utf8PathBuf> {
-        let inside = |folder: &Utf8Path| {
-            folder
-                .read_dir_utf8()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.into_path())
-        };
+        let inside = |folder: &Utf8Path| files::entries_of(folder).map(|entry| entry.into_path());
         let sessions = inside(store).flat_map(|root| inside(&root).collect::<Vec<_>>());
         let saved = sessions
             .filter_map(|session| files::load_json::<Value>(&session.join(RUN).join(FILE)).ok()?);

@@ -75,13 +75,7 @@ impl Waiters {
             return Ok(());
         }
         files::make_folder(&self.0)?;
-        let others = self
-            .0
-            .with_file_name("")
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten();
+        let others = files::entries_of(&self.0.with_file_name(""));
         for other in others {
             let process = other
                 .file_name()

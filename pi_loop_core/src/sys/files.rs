@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 use std::time::SystemTime;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::{Utf8DirEntry, Utf8Path, Utf8PathBuf};
 use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,6 +51,11 @@ pub(crate) fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// Whether anything has this name, even a link that leads nowhere.
 pub(crate) fn exists(path: &Utf8Path) -> bool {
     path.symlink_metadata().is_ok()
+}
+
+/// What is in a folder, as far as it can be listed. One that is missing has nothing.
+pub(crate) fn entries_of(folder: &Utf8Path) -> impl Iterator<Item = Utf8DirEntry> + use<> {
+    folder.read_dir_utf8().into_iter().flatten().flatten()
 }
 
 /// Creates an empty file, unless the file is there.

@@ -72,7 +72,7 @@ pub(super) fn outside_the_files(
         };
         let mut changes: Vec<String> = changed.map(describe).collect();
         if has_run_command {
-            changes.extend(changed_installs(before, now));
+            changes.extend(touched_installs(before, now));
         }
         findings.extend(listed(
             "your own tree was changed, which undo does not take back",
@@ -83,7 +83,7 @@ pub(super) fn outside_the_files(
 }
 
 /// Nobody looks into a folder such as `node_modules`, but its stamp shows that entries have come or gone.
-fn changed_installs(before: &Index, now: &Index) -> Vec<String> {
+fn touched_installs(before: &Index, now: &Index) -> Vec<String> {
     let mut changes = Vec::new();
     before.top.for_each(b"", &mut |folder, name, old| {
         if old.version.content != Content::Cache || !scan::is_install(name) {

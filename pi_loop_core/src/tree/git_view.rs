@@ -17,6 +17,7 @@ use crate::model::blob::{Blob, BlobHash};
 use crate::model::error::Result;
 use crate::model::repo::Repo;
 use crate::sys::deadline::Deadline;
+use crate::sys::files;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct GitView {
@@ -94,7 +95,7 @@ fn add_stamps(path: &Utf8Path, stamps: &mut Vec<u8>) {
         stamps.extend(number.to_le_bytes());
     }
     if found.is_dir() {
-        for entry in path.read_dir_utf8().into_iter().flatten().flatten() {
+        for entry in files::entries_of(path) {
             add_stamps(entry.path(), stamps);
         }
     }

@@ -302,11 +302,7 @@ impl Index {
     }
 
     fn all(files: &SessionFiles, prefix: &str) -> Vec<Utf8PathBuf> {
-        let entries = pack::folder(files)
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten();
+        let entries = files::entries_of(&pack::folder(files));
         entries
             .filter(|entry| entry.file_name().starts_with(prefix))
             .map(|entry| entry.into_path())

@@ -13,7 +13,7 @@
 //! | `undo.rs` | undo and redo |
 //! | `restore/` | merging changes into a tree, for undo, redo and apply |
 //! | `worktree/`, `work.rs`, `unapplied.rs`, `sync.rs` | a worker's own worktree, what only that has, and merging either way |
-//! | `survivors.rs`, `stage/`, `weakening.rs` | what is left of the worker's changes, staging that, and what it does to the tests |
+//! | `survivors.rs`, `unrelated.rs`, `stage/`, `weakening.rs` | what is left of the worker's changes, staging that, and what it does to the tests |
 
 pub(crate) mod authors;
 pub(crate) mod chain;

@@ -3,6 +3,7 @@
 use camino::{Utf8Path, Utf8PathBuf};
 
 use super::scan::is_cache;
+use crate::sys::files;
 
 /// The search goes level by level, and ends after this many folders.
 const MOST_FOLDERS: usize = 20_000;
@@ -14,13 +15,7 @@ pub(crate) fn repositories_in(top: &Utf8Path) -> Vec<Utf8PathBuf> {
     let mut next = 0;
     while let Some(folder) = folders.get(next).filter(|_| next < MOST_FOLDERS).cloned() {
         next += 1;
-        let entries: Vec<_> = top
-            .join(&folder)
-            .read_dir_utf8()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect();
+        let entries: Vec<_> = files::entries_of(&top.join(&folder)).collect();
         if next > 1
             && is_cache(
                 folder.as_str().as_bytes(),

@@ -169,7 +169,8 @@ fn renamed_by_worker(
 }
 
 impl Merges {
-    /// Merges the user's change into the worktree's file at `place`. Returns false if that cannot be done.
+    /// Merges the user's change into the worktree's file at `place`, whose versions are `there`. That is another path if
+    /// the worker has renamed the file. Returns false if it cannot be done.
     fn add(
         &mut self,
         pack: &Pack,

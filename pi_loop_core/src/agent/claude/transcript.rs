@@ -13,15 +13,14 @@ use super::new_id;
 use crate::model::error::Result;
 use crate::state::record::{Record, RecordId};
 use crate::store::journal::Journal;
+use crate::sys::files;
 use crate::sys::io_failure::Context;
 
 /// A conversation is the folder of all projects, joined with its id. It is saved in one of those projects.
 pub(super) fn find(conversation: &str) -> Option<Utf8PathBuf> {
     let conversation = Utf8Path::new(conversation);
     let name = format!("{}.jsonl", conversation.file_name()?);
-    let projects = conversation.parent()?.read_dir_utf8().ok()?;
-    projects
-        .flatten()
+    files::entries_of(conversation.parent()?)
         .map(|project| project.path().join(&name))
         .find(|file| file.exists())
 }

@@ -30,12 +30,7 @@ pub(super) fn post(files: &SessionFiles, command: &str) -> Result<()> {
 
 /// The files of the refusals that the journal lacks, oldest first.
 pub(crate) fn waiting(files: &SessionFiles) -> Vec<Utf8PathBuf> {
-    let entries = files
-        .outbox()
-        .read_dir_utf8()
-        .into_iter()
-        .flatten()
-        .flatten();
+    let entries = files::entries_of(&files.outbox());
     let mut posted: Vec<Utf8PathBuf> = entries
         .map(|entry| entry.into_path())
         .filter(|path| path.extension() == Some(EXTENSION))

@@ -110,7 +110,7 @@ fn hide_targets_of_links(
     is_login: fn(&str) -> bool,
 ) {
     for folder in expand(folders, variables) {
-        for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
+        for entry in files::entries_of(&folder) {
             if !entry.path().is_symlink() || !is_login(entry.file_name()) {
                 continue;
             }
@@ -173,7 +173,7 @@ fn open_agent_home(
         .any(|setting| setting.starts_with(&folder) && setting.is_symlink())
     {
         mounts.put(&folder, Mount::EmptyFolder);
-        for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
+        for entry in files::entries_of(&folder) {
             if entry.path().exists() && entry.path().extension() != Some("lock") {
                 mounts.put(entry.path(), Mount::Writable(files::resolve(entry.path())));
             }
@@ -201,12 +201,7 @@ fn protect_other_conversations(mounts: &mut Mounts, conversations: &Utf8Path, wo
             .collect::<String>()
     };
     let _ = files::make_folder(conversations);
-    for entry in conversations
-        .read_dir_utf8()
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
+    for entry in files::entries_of(conversations) {
         if entry.path().is_dir() && letters(entry.file_name()) != letters(workdir.as_str()) {
             mounts.set(entry.path(), Access::ReadOnly);
         }

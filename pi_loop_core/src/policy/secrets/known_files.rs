@@ -14,7 +14,7 @@ use crate::model::repo::Repo;
 use crate::model::variables::Variables;
 use crate::store::settings::Settings;
 use crate::sys::deadline::Deadline;
-use crate::sys::text;
+use crate::sys::{files, text};
 use crate::tree::git;
 
 /// These count in the user's home folder, and in the repository above and a little below the worker's folder.
@@ -103,7 +103,7 @@ fn list(folder: &Utf8Path) -> Listing {
             && name != "node_modules"
     };
     let mut listing = Listing::default();
-    for entry in folder.read_dir_utf8().into_iter().flatten().flatten() {
+    for entry in files::entries_of(folder) {
         if may_be_package(&entry) {
             listing.package_folders.push(entry.into_path());
         } else if NAMES

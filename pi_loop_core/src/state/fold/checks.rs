@@ -46,6 +46,12 @@ impl State {
         }
     }
 
+    /// These are about the user's tree, and so say nothing of the worktree's checks or their past.
+    pub(super) fn note_results_of_merge(&mut self, checks: &[Check]) {
+        let has_failed = checks.iter().any(Check::has_failed);
+        self.checks.failed_merge = has_failed.then_some(self.round.number);
+    }
+
     pub(super) fn take_verdict(
         &mut self,
         id: RecordId,

@@ -32,7 +32,7 @@ impl State {
         if message.delivery == Delivery::Now {
             self.checks.due = None;
         } else if message.origin == Origin::Supervisor {
-            // The same goes for a stall, which a watcher will now find again.
+            // The message would wait behind a stall too. Forgetting that one was reported lets a watcher find it again.
             self.turn.stalled_at = None;
         }
     }

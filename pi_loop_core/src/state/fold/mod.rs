@@ -22,7 +22,6 @@ use super::record::{Entry, Record, RecordId, Writes};
 use super::tree::Actor;
 use super::{PingFile, QueuedMessage, State};
 use crate::model::advice::Advice;
-use crate::model::report::Check;
 
 impl State {
     pub fn apply(&mut self, id: RecordId, entry: &Entry) {
@@ -150,6 +149,7 @@ impl State {
             Record::Format1Snapshot(snapshot) => self.take_format1_snapshot(id, snapshot),
             Record::Imported(imported) => self.import_format1(id, imported),
             Record::Moving { .. } | Record::Syncing => {
+                // The result was for files that are about to change.
                 self.checks.latest = None;
                 self.begin_undo(id, time)
             }
@@ -164,12 +164,7 @@ impl State {
             Record::CheckAdded { .. } => drop(self.capabilities.insert(Capability::Checks)),
             Record::Tried { checks } => self.note_results(id, checks),
             Record::Applied { .. } => self.checks.failed_merge = None,
-            Record::MergeChecked { checks } => {
-                self.checks.failed_merge = checks
-                    .iter()
-                    .any(Check::has_failed)
-                    .then_some(self.round.number)
-            }
+            Record::MergeChecked { checks } => self.note_results_of_merge(checks),
             Record::Overdue => {
                 if self.checks.due.is_none() {
                     self.stop_awaiting_verdict();

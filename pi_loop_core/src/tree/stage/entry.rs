@@ -161,11 +161,7 @@ fn merge_into_staged(
 }
 
 /// The worker's changes to the user's own tree.
-pub(super) fn steps_in_users_tree(
-    pack: &Pack,
-    history: &History,
-    settings: &Settings,
-) -> Result<Steps> {
+fn steps_in_users_tree(pack: &Pack, history: &History, settings: &Settings) -> Result<Steps> {
     match settings.worktree {
         Some(_) => survivors::applied_steps(pack, history),
         None => survivors::workers_steps(pack, history, settings),

@@ -33,8 +33,15 @@ pub(crate) fn stage(
     chain.snapshot()?;
     let pack = &chain.pack;
     let history = History::read(&chain.journal)?;
-    let steps = entry::steps_in_users_tree(pack, &history, &chain.settings)?;
-    let mut survivors = survivors::trace(pack, &repo.top, &steps)?;
+    let (workers_own, unrelated) =
+        survivors::workers_steps_and_unrelated(pack, &history, &chain.settings)?;
+    let applied = survivors::applied_steps(pack, &history)?;
+    let steps = if chain.settings.worktree.is_some() {
+        &applied
+    } else {
+        &workers_own
+    };
+    let mut survivors = survivors::trace(pack, &repo.top, steps)?;
     refuse_workers_filters(chain, repo, &survivors)?;
     let all: Vec<Delta> = survivors
         .iter()
@@ -42,8 +49,6 @@ pub(crate) fn stage(
         .collect();
     let chosen = selection.among(pack, &all)?;
     survivors.retain(|survivor| chosen.contains(&survivor.delta.path));
-    let (workers_own, unrelated) =
-        survivors::workers_steps_and_unrelated(pack, &history, &chain.settings)?;
     let mut uncovered = Vec::new();
     survivors.retain(|survivor| {
         let reason = why_left_out(repo, &survivor.delta, &workers_own);

@@ -5,6 +5,7 @@
 //! | `seed.rs` | copying the user's files and submodules |
 //! | `links.rs` | giving it the ignored paths that the user has named |
 //! | `relocation.rs` | making paths lead into it, where no sandbox shows it at the repo's own path |
+//! | `cargo.rs` | keeping its cargo builds apart from the user's |
 
 pub(crate) mod cargo;
 pub(crate) mod links;

@@ -55,7 +55,7 @@ impl Relocation {
             let starts_path = first == b'/'
                 && others.first() != Some(&b'/')
                 && (follows_option || !is_in_name(changed.last()));
-            match (starts_path && !self.0.is_empty())
+            match (starts_path && !self.is_empty())
                 .then(|| self.old_path_at(rest))
                 .flatten()
             {
@@ -70,6 +70,10 @@ impl Relocation {
             }
         }
         changed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Whether `text` has an old path.
@@ -127,7 +131,7 @@ impl Relocation {
 
     /// Changes the paths in a small text file. Returns whether there were any.
     pub(super) fn mend_file(&self, file: &Path) -> io::Result<bool> {
-        if self.0.is_empty() || file.metadata()?.len() > LARGEST_FILE_TO_MEND {
+        if self.is_empty() || file.metadata()?.len() > LARGEST_FILE_TO_MEND {
             return Ok(false);
         }
         let text = fs::read(file)?;
